@@ -25,7 +25,7 @@ class Assignment(NamedTuple):
     time_s: float | None = None
 
 
-class _Row(NamedTuple):
+class _Rule(NamedTuple):
     line: int
     pattern: str
     assignment: Assignment
@@ -37,7 +37,7 @@ def read_conditions(path: Path, files: Sequence[Path]) -> tuple[list[Assignment]
     A row names a file with or without its suffix and its folders, in any case, or several with wildcards.
     """
     rows = _rows(path)
-    plain: dict[str, list[_Row]] = {}
+    plain: dict[str, list[_Rule]] = {}
     for row in rows:
         plain.setdefault(row.pattern, []).append(row)
     wild = [row for row in rows if re.search(r"[*?]", row.pattern)]
@@ -76,7 +76,7 @@ def _matches(name: str, pattern: str) -> bool:
     return name.count("/") == pattern.count("/") and fnmatchcase(name, pattern.replace("[", "[[]"))
 
 
-def _rows(path: Path) -> list[_Row]:
+def _rows(path: Path) -> list[_Rule]:
     separator, headings, lines = _table(path)
     file, condition, time = (
         next((name for name in headings if name in names), "") for names in (_FILE, _CONDITION, _SECONDS)
@@ -95,7 +95,7 @@ def _rows(path: Path) -> list[_Row]:
         name = " ".join(row[condition].split()) if condition else ""
         time_s = _number(row[time], separator, where) * _SECONDS[time] if time else None
         pattern = _folded(row[file]).replace("\\", "/").removeprefix("./").rstrip("/")
-        rows.append(_Row(number, pattern, Assignment(spellings.setdefault(_folded(name).rstrip("."), name), time_s)))
+        rows.append(_Rule(number, pattern, Assignment(spellings.setdefault(_folded(name).rstrip("."), name), time_s)))
     return rows
 
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from flimfpga.analysis.pictures.colours import GRID, INK, SERIES
 from flimfpga.analysis.pictures.figures import Sheet
 from flimfpga.analysis.pictures.plots import Course, draw_courses, region_courses, short_heading, shortened
-from flimfpga.analysis.statistics.conditions import Group, grouped
+from flimfpga.analysis.statistics.conditions import CellGroup, grouped
 
 Rows = Sequence[Mapping[str, Any]]
 _MOST_NAMES = 24
@@ -84,6 +84,6 @@ def _draw_course(axes: Axes, rows: Rows, quantity: str, conditions: Sequence[str
     draw_courses(axes, courses, quantity, seconds=seconds)
 
 
-def _course(points: list[tuple[float, Group]]) -> Course:
+def _course(points: list[tuple[float, CellGroup]]) -> Course:
     when, value, error = np.array(sorted((when, group.means.mean(), group.sem) for when, group in points)).T
     return when, value, error

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
 from flimfpga.analysis.pictures.colours import BLUE, GRID, INK, RED
-from flimfpga.analysis.statistics.scores import OUTPUTS, Score
+from flimfpga.analysis.statistics.scores import OUTPUTS, ModelScore
 
 _COLOURS = (BLUE, RED, "#1f9d55")
 _STYLES = {"model": "o-", "posterior mean (over the prior, the Bayes floor)": "--", "Cramér-Rao bound": ":"}
@@ -15,7 +15,7 @@ _ERROR, _BIAS = ("error", "bayes_error", "cramer_rao"), ("bias", "bayes_bias")
 _TITLES = {"photons": "Photons", "tau_ns": "Lifetime (ns)"}
 
 
-def draw(model: str, prior: list[Score], dyes: list[Score]) -> Figure:
+def draw(model: str, prior: list[ModelScore], dyes: list[ModelScore]) -> Figure:
     figure = Figure(figsize=(15, 9.4))
     top, bottom = figure.subplots(2, 3)
     figure.subplots_adjust(left=0.055, right=0.985, bottom=0.06, top=0.87, wspace=0.2, hspace=0.27)
@@ -36,14 +36,14 @@ def draw(model: str, prior: list[Score], dyes: list[Score]) -> Figure:
     return figure
 
 
-def _three(scores: list[Score], field: str, name: Callable[[float], str]) -> dict[str, list[Score]]:
+def _three(scores: list[ModelScore], field: str, name: Callable[[float], str]) -> dict[str, list[ModelScore]]:
     """The scores at the least, the middle and the greatest value of `field`."""
     values = sorted({getattr(score, field) for score in scores})
     chosen = values[0], values[len(values) // 2], values[-1]
     return {name(value): [score for score in scores if getattr(score, field) == value] for value in chosen}
 
 
-def _panel(axes: Axes, title: str, curves: dict[str, list[Score]], along: str, fields: Sequence[str]) -> None:
+def _panel(axes: Axes, title: str, curves: dict[str, list[ModelScore]], along: str, fields: Sequence[str]) -> None:
     for (name, scores), colour in zip(curves.items(), _COLOURS, strict=False):
         x = [getattr(score, along) for score in scores]
         for field, style in zip(fields, _STYLES.values(), strict=False):

@@ -12,7 +12,7 @@ from flimfpga.analysis.files.ownership import own_files
 from flimfpga.analysis.files.tables import write_csv
 from flimfpga.analysis.pictures.maps import main_quantities, map_panels
 from flimfpga.analysis.results.maps import Maps, save
-from flimfpga.analysis.statistics.conditions import Contrast, contrasts
+from flimfpga.analysis.statistics.conditions import ConditionContrast, contrasts
 from flimfpga.analysis.statistics.regions import headline_quantities
 from flimfpga.common.errors import FlimError
 from flimfpga.common.files import new_files
@@ -115,7 +115,7 @@ def with_pictures(job: Outcome, style: dict[str, Any]) -> Outcome:
     return dataclasses.replace(job, summary=summary)
 
 
-def compare_conditions(outcomes: Sequence[Outcome], conditions: Sequence[str]) -> list[Contrast]:
+def compare_conditions(outcomes: Sequence[Outcome], conditions: Sequence[str]) -> list[ConditionContrast]:
     """What conditions.csv holds, with the quantities that the batch is about first."""
     rows = _regions(outcomes)
     quantities = dict.fromkeys([*headline_quantities(rows), *_COMPARED])
@@ -137,7 +137,7 @@ def write_report(output: Path, outcomes: Sequence[Outcome], conditions: Sequence
         (panels[job.folder.name],) = map_panels(maps, main_quantities(maps)[:1], side=_THUMBNAIL_SIDE).values()
     with new_files(output) as scratch:
         (scratch / "batch.svg").write_bytes(figure)
-        write_csv(scratch / "conditions.csv", found, Contrast.__dataclass_fields__)
+        write_csv(scratch / "conditions.csv", found, ConditionContrast.__dataclass_fields__)
         write_page(
             scratch / "report.html",
             "batch.html",

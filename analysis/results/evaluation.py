@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from flimfpga.analysis.results.studies import save_study
-from flimfpga.analysis.statistics.scores import OUTPUTS, Score
+from flimfpga.analysis.statistics.scores import OUTPUTS, ModelScore
 from flimfpga.common.errors import InputError
 from flimfpga.common.progress import Progress, counted
 from flimfpga.fixed import cpu
@@ -38,8 +38,8 @@ class Evaluation:
     instrument: Instrument
     seed: int
     effort: float
-    prior: list[Score]
-    dyes: list[Score]
+    prior: list[ModelScore]
+    dyes: list[ModelScore]
 
     def save(self, folder: str | Path) -> None:
         """Write evaluation.json, evaluation.csv and evaluation.png, or none of them."""
@@ -148,10 +148,10 @@ def _rms(values: np.ndarray | list[float]) -> float:
     return math.sqrt(_mean(np.square(values)))
 
 
-def _score(trial: np.ndarray, output: int, photons: float, tau_ns: float | None, bounds: list[float]) -> Score:
+def _score(trial: np.ndarray, output: int, photons: float, tau_ns: float | None, bounds: list[float]) -> ModelScore:
     trial = trial[np.isfinite(trial["bayes"][:, output])]  # One component has no fraction.
     ours, best = trial["model"][:, output], trial["bayes"][:, output]
-    return Score(
+    return ModelScore(
         output=OUTPUTS[output],
         photons=photons,
         tau_ns=tau_ns,

@@ -14,7 +14,7 @@ import numpy as np
 _CONFIDENCE = 0.95
 
 
-class Group(NamedTuple):
+class CellGroup(NamedTuple):
     """The cells of one condition at one time: for each file, the value of each of its cells."""
 
     files: list[np.ndarray]
@@ -41,7 +41,7 @@ class Group(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Contrast:
+class ConditionContrast:
     """One condition at one time, and how it differs from the first condition then. What is undefined is NaN.
 
     Attributes:
@@ -68,7 +68,7 @@ class Contrast:
     p_holm: float = math.nan
 
 
-def grouped(rows: Iterable[Mapping[str, Any]], quantity: str, *keys: str) -> dict[tuple[Any, ...], Group]:
+def grouped(rows: Iterable[Mapping[str, Any]], quantity: str, *keys: str) -> dict[tuple[Any, ...], CellGroup]:
     """The regions' values of `quantity` for each combination of `keys`. A cell's frames count once, as their mean."""
     values: dict[tuple[Any, ...], dict[str, dict[int, list[float]]]] = {}
     for row in rows:
@@ -76,20 +76,20 @@ def grouped(rows: Iterable[Mapping[str, Any]], quantity: str, *keys: str) -> dic
             files = values.setdefault(tuple(row.get(key) for key in keys), {})
             files.setdefault(row["file"], {}).setdefault(row["label"], []).append(row[quantity])
     return {
-        key: Group([np.array([sum(frames) / len(frames) for frames in cells.values()]) for cells in files.values()])
+        key: CellGroup([np.array([sum(frames) / len(frames) for frames in cells.values()]) for cells in files.values()])
         for key, files in values.items()
     }
 
 
-def contrasts(rows: Sequence[Mapping[str, Any]], quantity: str, conditions: Sequence[str]) -> list[Contrast]:
+def contrasts(rows: Sequence[Mapping[str, Any]], quantity: str, conditions: Sequence[str]) -> list[ConditionContrast]:
     """Each of `conditions` against the first, at each time. `rows` have `file`, `label`, `condition` and `start_s`."""
     groups, found = grouped(rows, quantity, "start_s", "condition"), []
     for time_s, condition in sorted(groups, key=lambda key: (key[0] or 0, conditions.index(key[1]))):
         group, control = groups[time_s, condition], groups.get((time_s, conditions[0]))
         test = {} if control is None or control is group else {"against": conditions[0]} | _welch(group, control)
         counts = {"files": len(group.files), "cells": len(group.cells)}
-        spread = {"mean": float(group.means.mean()), "sd": group.sd, "sem": group.sem}
-        found.append(Contrast(quantity=quantity, time_s=time_s, condition=condition, **counts | spread | test))  # type: ignore[arg-type]
+        columns: dict[str, Any] = counts | {"mean": float(group.means.mean()), "sd": group.sd, "sem": group.sem} | test
+        found.append(ConditionContrast(quantity=quantity, time_s=time_s, condition=condition, **columns))
     tested = sorted((row.p, place) for place, row in enumerate(found) if math.isfinite(row.p))
     corrected = 0.0
     for rank, (p, place) in enumerate(tested):
@@ -98,7 +98,7 @@ def contrasts(rows: Sequence[Mapping[str, Any]], quantity: str, conditions: Sequ
     return found
 
 
-def _welch(group: Group, control: Group) -> dict[str, Any]:
+def _welch(group: CellGroup, control: CellGroup) -> dict[str, Any]:
     from scipy import special  # slow to load, and a single file never needs it
 
     difference = float(group.means.mean() - control.means.mean())

@@ -6,7 +6,7 @@ OUTPUTS = ("tau_amp", "tau_int", "tau1", "tau2", "fraction")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Score:
+class ModelScore:
     """One output on one set of pixels. For lifetimes, errors are of the natural log, so 0.01 is 1 %.
 
     Attributes:

@@ -13,7 +13,7 @@ from flimfpga.analysis.files.measurement import Measurement
 from flimfpga.analysis.files.readers import formats
 from flimfpga.analysis.files.readers.axes import add_up, arrange
 from flimfpga.analysis.files.readers.curves import check_not_own
-from flimfpga.analysis.files.readers.request import ALL, SUM, Request, Role, Stack
+from flimfpga.analysis.files.readers.request import ALL, SUM, ReadRequest, Role, Stack
 from flimfpga.physics.instrument import Detector
 
 if TYPE_CHECKING:
@@ -148,12 +148,14 @@ def _shared(data: Measurement | None) -> dict[str, str]:
     return {option: data.selected[option] for option in options if option in data.selected}
 
 
-def _request(path: str | Path, role: Role, like: Mapping[str, str] | None, options: Mapping[str, Choice]) -> Request:
+def _request(
+    path: str | Path, role: Role, like: Mapping[str, str] | None, options: Mapping[str, Choice]
+) -> ReadRequest:
     given = {option: str(choice) for option, choice in options.items() if choice is not None}
-    return Request(Path(path), role, given, like or {})
+    return ReadRequest(Path(path), role, given, like or {})
 
 
-def _measurement(stack: Stack, request: Request) -> Measurement:
+def _measurement(stack: Stack, request: ReadRequest) -> Measurement:
     measurement = arrange(stack, request)
     for option, choice in request.options.items():
         if option not in request.selected and choice not in ("0", SUM, ALL):

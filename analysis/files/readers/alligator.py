@@ -8,7 +8,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from flimfpga.analysis.files.readers.request import Request, Stack
+from flimfpga.analysis.files.readers.request import ReadRequest, Stack
 from flimfpga.analysis.files.readers.timing import even_step, positive
 from flimfpga.physics.instrument import Detector
 
@@ -16,7 +16,7 @@ from flimfpga.physics.instrument import Detector
 _FIRST_GATE, _SECOND_GATE, _UNGATED = "G1", "G2", "INT"
 
 
-def load(file: h5py.File, request: Request) -> Stack:
+def load(file: h5py.File, request: ReadRequest) -> Stack:
     daq, gates = _parameters(file.get("DAQ Parameters")), file["Gate Images"]
     if isinstance(gates, h5py.Dataset):  # before version 0.3, one array
         request.check_size(gates.shape, gates.dtype)
@@ -39,7 +39,7 @@ def load(file: h5py.File, request: Request) -> Stack:
     return Stack(cube, axes, facts | {"period_ns": period, "dwell_s": dwell_s})
 
 
-def _gates(group: h5py.Group, request: Request) -> np.ndarray:
+def _gates(group: h5py.Group, request: ReadRequest) -> np.ndarray:
     kinds: dict[str, dict[int, str]] = defaultdict(dict)
     for name in group:
         if match := re.fullmatch(r"(.*?)\s*(\d+)", name):
@@ -69,7 +69,7 @@ def _gates(group: h5py.Group, request: Request) -> np.ndarray:
     return whole - np.minimum(gated, whole)
 
 
-def _images(group: h5py.Group, names: dict[int, str], request: Request) -> np.ndarray:
+def _images(group: h5py.Group, names: dict[int, str], request: ReadRequest) -> np.ndarray:
     numbers = sorted(names)
     even_step(np.array(numbers), "gate numbers", request)
     first = group[names[numbers[0]]]

@@ -7,14 +7,14 @@ import numpy as np
 
 from flimfpga.analysis.files.measurement import Measurement
 from flimfpga.analysis.files.readers.facts import checked, exposure_facts, gate_facts
-from flimfpga.analysis.files.readers.request import ALL, MAX_PIXELS, SUM, Request, Stack
+from flimfpga.analysis.files.readers.request import ALL, MAX_PIXELS, SUM, ReadRequest, Stack
 from flimfpga.physics.instrument import MAX_BINS
 
 _LEADING = {"T": "frame", "Z": "z"}
 _FEWEST_BINS = 8
 
 
-def arrange(stack: Stack, request: Request) -> Measurement:
+def arrange(stack: Stack, request: ReadRequest) -> Measurement:
     array, axes = _label(stack, request)
     facts, pixels = dict(stack.facts), math.prod(n for n, axis in zip(array.shape, axes, strict=True) if axis != "H")
     if pixels > MAX_PIXELS:
@@ -60,7 +60,7 @@ def arrange(stack: Stack, request: Request) -> Measurement:
     )
 
 
-def _in_order_of_delay(array: np.ndarray, axis: int, facts: dict[str, Any], request: Request) -> np.ndarray:
+def _in_order_of_delay(array: np.ndarray, axis: int, facts: dict[str, Any], request: ReadRequest) -> np.ndarray:
     """Sort the gates, and put their timing in `facts` in place of the file's own lists."""
     lists = {name: np.ravel(facts.pop(name)).astype(float) for name in ("delays_ns", "exposures") if name in facts}
     for name, values in lists.items():
@@ -85,7 +85,7 @@ def add_up(array: np.ndarray, axis: int | tuple[int, ...]) -> np.ndarray:
     return array.sum(axis, dtype=np.promote_types(np.uint16, np.min_scalar_type(min(int(array.max()) * terms, 2**63))))
 
 
-def _choice(option: str, parts: np.ndarray, request: Request) -> str:
+def _choice(option: str, parts: np.ndarray, request: ReadRequest) -> str:
     names = [str(index) for index in range(len(parts))]
     if option == "channel":
         return request.choose(
@@ -94,7 +94,7 @@ def _choice(option: str, parts: np.ndarray, request: Request) -> str:
     return request.choose(option, names, lambda: SUM if request.role == "irf" else ALL, "", [SUM, ALL])
 
 
-def _label(stack: Stack, request: Request) -> tuple[np.ndarray, str]:
+def _label(stack: Stack, request: ReadRequest) -> tuple[np.ndarray, str]:
     """The array, and its axes with every letter known."""
     array, axes = stack.array, stack.axes
     given = request.options.get("axes")
@@ -118,7 +118,7 @@ def _label(stack: Stack, request: Request) -> tuple[np.ndarray, str]:
     return array, axes
 
 
-def _with_time(shape: tuple[int, ...], axes: str, request: Request) -> str:
+def _with_time(shape: tuple[int, ...], axes: str, request: ReadRequest) -> str:
     """In a stack of images, the time axis is the only one that is long enough."""
     across = [index for index, letter in enumerate(axes) if letter not in "YX"]
     if not across:
@@ -129,7 +129,7 @@ def _with_time(shape: tuple[int, ...], axes: str, request: Request) -> str:
     return f"{axes[: long[0]]}H{axes[long[0] + 1 :]}"
 
 
-def _checked(given: str, shape: tuple[int, ...], request: Request) -> str:
+def _checked(given: str, shape: tuple[int, ...], request: ReadRequest) -> str:
     axes = given.upper() if "H" in given.upper() else given.upper().replace("T", "H", 1)
     if len(axes) != len(shape) or len(set(axes)) != len(axes) or "H" not in axes or not set(axes) <= set("HYXCTZ"):
         raise request.error(
@@ -139,7 +139,7 @@ def _checked(given: str, shape: tuple[int, ...], request: Request) -> str:
     return axes
 
 
-def _ambiguous(shape: tuple[int, ...], request: Request) -> Exception:
+def _ambiguous(shape: tuple[int, ...], request: ReadRequest) -> Exception:
     return request.error(
         f"has shape {shape} and does not say which axis is the decay's time; name the axes with "
         f"{request.flag('axes')}, as in THYX, where H is time in the decay, T frame, C channel"

@@ -17,7 +17,7 @@ from sdtfile import sdtfile
 from flimfpga.analysis.files.readers import cards
 from flimfpga.analysis.files.readers.axes import add_up
 from flimfpga.analysis.files.readers.curves import choose_curve
-from flimfpga.analysis.files.readers.request import ALL, SUM, Request, Stack
+from flimfpga.analysis.files.readers.request import ALL, SUM, ReadRequest, Stack
 from flimfpga.analysis.files.readers.timing import period_ns, positive
 from flimfpga.physics.instrument import MAX_BINS, Detector
 
@@ -40,7 +40,7 @@ class _Block:
     stored: np.ndarray
     size: int
     info: dict[str, Any]
-    request: Request
+    request: ReadRequest
 
     @cached_property
     def curves(self) -> np.ndarray:
@@ -110,7 +110,7 @@ class _Block:
         return None
 
 
-def load(request: Request) -> Stack:
+def load(request: ReadRequest) -> Stack:
     blocks = {
         str(block.number): block
         for block in _blocks(request)
@@ -143,7 +143,7 @@ def load(request: Request) -> Stack:
     return Stack(parts[0], axes[0], facts)
 
 
-def _blocks(request: Request) -> list[_Block]:
+def _blocks(request: ReadRequest) -> list[_Block]:
     content = np.memmap(request.path, np.uint8, "r")
 
     def record(layout: list, offset: int, size: int | None = None) -> dict[str, Any]:
@@ -186,7 +186,7 @@ def _fields(record: np.void) -> dict[str, Any]:
     return {name: _fields(value) if value.dtype.names else value.tolist() for name, value in values.items()}
 
 
-def _choose(blocks: dict[str, _Block], request: Request) -> str:
+def _choose(blocks: dict[str, _Block], request: ReadRequest) -> str:
     """The brightest image for data, and a curve for an IRF, where the file has that kind."""
     if "block" in request.options or len(blocks) == 1:
         return request.choose("block", list(blocks), str, "", [SUM, ALL])
@@ -206,7 +206,7 @@ def _bin_ns(block: _Block) -> float | None:
     return positive(block.info["tac_r"], 1e9 / gain / block.curves.shape[1]) if gain > 0 else None
 
 
-def _period_ns(info: dict[str, Any], request: Request) -> float | None:
+def _period_ns(info: dict[str, Any], request: ReadRequest) -> float | None:
     """From the SYNC rate that the card counted. The TAC's range is no guide: it is only set near the period."""
     low, high = (info.get("StopInfo", {}).get(f"{end}_sync_rate", 0) for end in ("min", "max"))
     slowest, fastest = _LASER_HZ if low in (0, -1) else _SYNC_HZ

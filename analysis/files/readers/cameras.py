@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from flimfpga.analysis.files.readers.request import Request
+from flimfpga.analysis.files.readers.request import ReadRequest
 from flimfpga.analysis.files.readers.timing import NS_PER_UNIT, nanoseconds, period_ns
 from flimfpga.physics.instrument import Detector
 
 
 @dataclass(frozen=True)
-class Scan:
+class DelayScan:
     """A delay scan as the camera's software recorded it.
 
     Attributes:
@@ -25,7 +25,7 @@ class Scan:
     facts: dict[str, Any] = field(default_factory=dict)
 
 
-def lavision(folder: Path) -> Scan | None:
+def lavision(folder: Path) -> DelayScan | None:
     """From the .set file that has the folder's name, beside it or in it."""
     folder = folder.absolute()
     found = [path for place in (folder.parent, folder) for path in place.glob("*.[sS][eE][tT]")]
@@ -49,10 +49,10 @@ def lavision(folder: Path) -> Scan | None:
         "gate_ns": nanoseconds(width[0]) if width else None,
         "period_ns": period_ns(float(settings.get("hriPRF", 0)) * 1e6),
     }
-    return Scan(int(settings.get("ASD_NSteps", 0)) or None, stop < start, facts)
+    return DelayScan(int(settings.get("ASD_NSteps", 0)) or None, stop < start, facts)
 
 
-def pi_imaging(text: dict[str, str], request: Request) -> Scan | None:
+def pi_imaging(text: dict[str, str], request: ReadRequest) -> DelayScan | None:
     """From the text chunks of a SPAD512's PNG."""
     if "Gate steps" not in text:
         return None
@@ -72,4 +72,4 @@ def pi_imaging(text: dict[str, str], request: Request) -> Scan | None:
         "binary_frames": frames,
         "clip_level": frames,
     }
-    return Scan(int(text["Gate steps"]), facts=facts)
+    return DelayScan(int(text["Gate steps"]), facts=facts)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from flimfpga.analysis.files.readers.request import Request, Stack
+from flimfpga.analysis.files.readers.request import ReadRequest, Stack
 from flimfpga.analysis.files.readers.timing import NS_PER_UNIT, positive
 
 _TIMING = re.compile(r"(bin|period|gate|start|dead_time)_([pn]s)")
@@ -30,11 +30,11 @@ class _Variable:
         return cls(array.shape, array.dtype, lambda: array)
 
 
-def load_npy(request: Request) -> Stack:
+def load_npy(request: ReadRequest) -> Stack:
     return Stack(np.lib.format.open_memmap(request.path, "r"), None, {"format": "NumPy"})
 
 
-def load_npz(request: Request) -> Stack:
+def load_npz(request: ReadRequest) -> Stack:
     import zipfile
 
     def array(member: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -53,7 +53,7 @@ def load_npz(request: Request) -> Stack:
         return _pick(variables, "NumPy archive", request)
 
 
-def load_matlab(request: Request) -> Stack:
+def load_matlab(request: ReadRequest) -> Stack:
     import scipy.io
 
     with request.path.open("rb") as stream:
@@ -74,7 +74,7 @@ def _flatten(struct: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str,
             yield f"{prefix}{name}", _Variable.of(value)
 
 
-def load_hdf5(request: Request, matlab: bool = False) -> Stack:
+def load_hdf5(request: ReadRequest, matlab: bool = False) -> Stack:
     import h5py
 
     def array(dataset: h5py.Dataset) -> np.ndarray:
@@ -103,7 +103,7 @@ def load_hdf5(request: Request, matlab: bool = False) -> Stack:
         return _pick(variables, "MATLAB 7.3" if matlab else "HDF5", request)
 
 
-def _pick(variables: dict[str, _Variable], format: str, request: Request) -> Stack:
+def _pick(variables: dict[str, _Variable], format: str, request: ReadRequest) -> Stack:
     """The chosen array, with the timing of any variables that are named for it with their unit."""
     numeric = {name: found for name, found in variables.items() if found.dtype.kind in "biuf"}
     sizes = {

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from flimfpga.analysis.files.measurement import Measurement
-from flimfpga.analysis.files.readers.request import Request
+from flimfpga.analysis.files.readers.request import ReadRequest
 
 _WIDTH_AT = 0.1  # of the peak, above the floor
 _NARROWER = 2  # An IRF is at least this much narrower than a decay that it can serve.
@@ -14,7 +14,7 @@ _SAME_SHAPE = 0.05  # The share of the light that has come by any time differs b
 _PARTS = ("block", "dataset", "channel", "frame", "z")
 
 
-def choose_curve(option: str, curves: Mapping[str, np.ndarray], request: Request, also: Sequence[str] = ()) -> str:
+def choose_curve(option: str, curves: Mapping[str, np.ndarray], request: ReadRequest, also: Sequence[str] = ()) -> str:
     """The brightest curve that is not named for another role. Beside each other, an IRF and a decay go by width."""
     widths = {name: _width(curve) for name, curve in curves.items()}
     names, why = request.suited(list(curves)), "the brightest"
@@ -30,7 +30,7 @@ def choose_curve(option: str, curves: Mapping[str, np.ndarray], request: Request
     return request.choose(option, list(curves), lambda: max(totals, key=totals.__getitem__), why, also)
 
 
-def check_not_own(irf: Measurement, data: Measurement, request: Request) -> None:
+def check_not_own(irf: Measurement, data: Measurement, request: ReadRequest) -> None:
     """Refuse an IRF that is the data, a part of them, or a copy. Every lifetime would come out near 0."""
     differs = [
         option

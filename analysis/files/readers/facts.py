@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from flimfpga.analysis.files.readers.request import Request
+from flimfpga.analysis.files.readers.request import ReadRequest
 from flimfpga.analysis.files.readers.timing import is_even
 
 # Wide enough for any instrument, from bins of 200 fs to phosphorescence. Outside them a header holds junk.
@@ -27,7 +27,7 @@ def is_possible(name: str, value: float | None) -> bool:
     return value is not None and low <= value <= high
 
 
-def checked(facts: dict[str, Any], request: Request) -> dict[str, Any]:
+def checked(facts: dict[str, Any], request: ReadRequest) -> dict[str, Any]:
     """Without the values that no instrument has, each of which gets a note."""
     kept = dict(facts)
     for name, (what, unit, _, _) in _POSSIBLE.items():
@@ -42,7 +42,7 @@ def checked(facts: dict[str, Any], request: Request) -> dict[str, Any]:
     return kept | {"frame_times_s": tuple((times - times[0]).tolist()) if rising else None}
 
 
-def gate_facts(delays_ns: np.ndarray, request: Request) -> dict[str, Any]:
+def gate_facts(delays_ns: np.ndarray, request: ReadRequest) -> dict[str, Any]:
     """The timing of gates at these delays, which are sorted."""
     steps = np.diff(delays_ns)
     if not (steps.size and np.isfinite(steps).all() and steps.all()):
@@ -55,7 +55,7 @@ def gate_facts(delays_ns: np.ndarray, request: Request) -> dict[str, Any]:
     return facts | {"bin_ns": float(steps.min()), "delays_ns": tuple((delays_ns - delays_ns[0]).tolist())}
 
 
-def exposure_facts(exposures: np.ndarray, request: Request) -> dict[str, Any]:
+def exposure_facts(exposures: np.ndarray, request: ReadRequest) -> dict[str, Any]:
     if not (np.isfinite(exposures).all() and (exposures > 0).all()):
         raise request.error(f"has a gate with an exposure of {exposures.min():g}; each must be above 0")
     return {"exposures": tuple(exposures.astype(float).tolist()) if np.ptp(exposures) else None}

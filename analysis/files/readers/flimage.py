@@ -9,12 +9,12 @@ import tifffile
 
 from flimfpga.analysis.files.readers.axes import add_up
 from flimfpga.analysis.files.readers.images import whole_tiff
-from flimfpga.analysis.files.readers.request import SUM, Request, Stack
+from flimfpga.analysis.files.readers.request import SUM, ReadRequest, Stack
 from flimfpga.analysis.files.readers.timing import period_ns, positive
 from flimfpga.physics.instrument import Detector
 
 
-def load(request: Request) -> Stack:
+def load(request: ReadRequest) -> Stack:
     with whole_tiff(), tifffile.TiffFile(request.path) as tif:
         pages = [page.aspage() for page in tif.pages]
         request.check_size((len(pages), *pages[0].shape), pages[0].dtype)

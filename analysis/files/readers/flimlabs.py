@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from flimfpga.analysis.files.readers.request import SUM, Request, Stack
+from flimfpga.analysis.files.readers.request import SUM, ReadRequest, Stack
 from flimfpga.analysis.files.readers.timing import positive
 from flimfpga.physics.instrument import Detector
 
@@ -23,7 +23,7 @@ def is_image(path: Path) -> bool:
         return any(b'"laser_period_ns"' in end and b'"image_width"' in end for end in (head, file.read()))
 
 
-def load(request: Request) -> Stack:
+def load(request: ReadRequest) -> Stack:
     if not is_image(request.path):
         raise request.error("is not a FLIM LABS image, the only kind of .json that flimfpga reads; give that file")
     if (size := request.path.stat().st_size) > MAX_JSON_BYTES:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from flimfpga.analysis.files.readers import cameras, images
-from flimfpga.analysis.files.readers.request import Request, Stack
+from flimfpga.analysis.files.readers.request import ReadRequest, Stack
 from flimfpga.analysis.files.readers.timing import NS_PER_UNIT, even_step
 
 _NUMBER = re.compile(r"(?:(?<=[=_ ])-)?\d+(?:\.\d+)?(?= ?[pn]s(?![a-z]))|(?<=t_)-?\d+|\d+")
@@ -25,7 +25,7 @@ def series(folder: Path) -> dict[str, list[Path]]:
     return {name: paths for name, paths in sorted(groups.items(), key=lambda item: -len(item[1])) if len(paths) > 1}
 
 
-def load(request: Request) -> Stack:
+def load(request: ReadRequest) -> Stack:
     folder = request.path.with_suffix("") if request.path.is_file() else request.path
     if not folder.is_dir():
         raise request.error(f"is a settings file, but its folder of gate images, {folder.name}, is not beside it")
@@ -35,7 +35,7 @@ def load(request: Request) -> Stack:
     paths = groups[pattern]
     first, text = _image(paths[0], request)
     request.check_size((len(paths), *first.shape), first.dtype)
-    scan = cameras.pi_imaging(text, request) or cameras.lavision(folder) or cameras.Scan()
+    scan = cameras.pi_imaging(text, request) or cameras.lavision(folder) or cameras.DelayScan()
     order, timing = _order(pattern, paths, request)
     if scan.gates:
         if len(paths) % scan.gates or (order.ndim > 1 and scan.gates not in order.shape):
@@ -65,7 +65,7 @@ def load(request: Request) -> Stack:
     return Stack(cube.reshape(*outer, -1, *first.shape), axes, facts)
 
 
-def _image(path: Path, request: Request) -> tuple[np.ndarray, dict[str, str]]:
+def _image(path: Path, request: ReadRequest) -> tuple[np.ndarray, dict[str, str]]:
     try:
         array, text = images.plane(path)
     except Exception as error:  # the libraries raise many kinds
@@ -77,7 +77,7 @@ def _image(path: Path, request: Request) -> tuple[np.ndarray, dict[str, str]]:
     return array, text
 
 
-def _order(pattern: str, paths: list[Path], request: Request) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+def _order(pattern: str, paths: list[Path], request: ReadRequest) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Indices of `paths`, with an axis for each number that runs on its own, and the timing that the names give."""
     numbers = _numbers(paths)
     exposure = [_column(pattern, match) for match in _EXPOSURE.finditer(pattern)]
@@ -103,7 +103,7 @@ def _order(pattern: str, paths: list[Path], request: Request) -> tuple[np.ndarra
     return np.lexsort(numbers[:, columns].T[::-1]).reshape(shape), {}
 
 
-def _exposures(pattern: str, paths: list[Path], order: np.ndarray, request: Request) -> dict[str, np.ndarray]:
+def _exposures(pattern: str, paths: list[Path], order: np.ndarray, request: ReadRequest) -> dict[str, np.ndarray]:
     """Of each gate, from FLIMfit's INT_ in the names."""
     if not (match := _EXPOSURE.search(pattern)):
         return {}

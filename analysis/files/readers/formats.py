@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from flimfpga.analysis.files.readers import flimlabs, folders, images
-from flimfpga.analysis.files.readers.request import Request, Stack
+from flimfpga.analysis.files.readers.request import ReadRequest, Stack
 from flimfpga.common.errors import FlimError, ToolError
 
 _TEXT = (".txt", ".csv", ".tsv", ".asc", ".dat", ".irf")
@@ -68,7 +68,7 @@ class _Remarks(logging.Handler):
 
 
 @contextmanager
-def _noting_remarks(request: Request) -> Iterator[None]:
+def _noting_remarks(request: ReadRequest) -> Iterator[None]:
     remarks = _Remarks()
     for library in _LIBRARIES:
         logging.getLogger(library).addHandler(remarks)
@@ -80,7 +80,7 @@ def _noting_remarks(request: Request) -> Iterator[None]:
     request.notes += [f"Of {request.name}, {remark}." for remark in list(remarks.heard.values())[:_MOST_REMARKS]]
 
 
-def load(request: Request) -> Stack:
+def load(request: ReadRequest) -> Stack:
     """The file's array in its own order, or one line on why there is none."""
     with opened(request) as suffix:
         module, function = _READERS[suffix].split(".")
@@ -95,7 +95,7 @@ def load(request: Request) -> Stack:
 
 
 @contextmanager
-def opened(request: Request) -> Iterator[str]:
+def opened(request: ReadRequest) -> Iterator[str]:
     """Find the request's file and yield its suffix. Whatever reading it raises becomes one line."""
     if not request.path.exists():
         raise request.error("does not exist")

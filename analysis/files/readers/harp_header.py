@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from flimfpga.analysis.files.readers.request import Request
+from flimfpga.analysis.files.readers.request import ReadRequest
 
 _TEXT_BYTES = 328  # names, a date and a comment
 _PICOHARP_BOARDS = _TEXT_BYTES + 208
@@ -20,7 +20,7 @@ class HarpHeader:
     version: str
 
     @classmethod
-    def of(cls, request: Request, card: str) -> "HarpHeader":
+    def of(cls, request: ReadRequest, card: str) -> "HarpHeader":
         content = np.memmap(request.path, np.uint8, "r")
         named, version = (
             text.partition(b"\0")[0].decode("latin-1") for text in struct.unpack_from("16s6s", content.data)

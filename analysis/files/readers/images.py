@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from flimfpga.analysis.files.readers.request import Request, Stack
+from flimfpga.analysis.files.readers.request import ReadRequest, Stack
 from flimfpga.analysis.files.readers.timing import NS_PER_UNIT, is_even, positive
 from flimfpga.physics.instrument import Detector
 
@@ -48,12 +48,12 @@ def is_single(path: Path) -> bool:
         return False
 
 
-def load_picture(request: Request) -> Stack:
+def load_picture(request: ReadRequest) -> Stack:
     array, _ = plane(request.path)
     return Stack(array, "YXS"[: array.ndim] if request.role == "roi" else "YX", {"format": "picture"})
 
 
-def load_tiff(request: Request) -> Stack:
+def load_tiff(request: ReadRequest) -> Stack:
     import tifffile
 
     with whole_tiff():

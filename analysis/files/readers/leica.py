@@ -2,12 +2,12 @@
 
 import liffile
 
-from flimfpga.analysis.files.readers.request import Request, Stack
+from flimfpga.analysis.files.readers.request import ReadRequest, Stack
 
 _EXPORT = "in LAS X, export the FLIM measurement's raw data as .ptu and give that file"
 
 
-def load(request: Request) -> Stack:
+def load(request: ReadRequest) -> Stack:
     with liffile.LifFile(request.path) as lif:
         images = {image.path: image for image in lif.images}
         if "dataset" not in request.options and any(

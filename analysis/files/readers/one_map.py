@@ -9,7 +9,7 @@ import numpy as np
 from flimfpga.analysis.files.maps import MapData
 from flimfpga.analysis.files.outputs import load
 from flimfpga.analysis.files.readers import formats, images
-from flimfpga.analysis.files.readers.request import Request
+from flimfpga.analysis.files.readers.request import ReadRequest
 from flimfpga.analysis.files.readers.table import read_tables
 from flimfpga.common.errors import InputError
 
@@ -29,7 +29,7 @@ def read_map(path: Path, quantity: str, dataset: str | None = None) -> np.ndarra
     """
     if path.is_dir() or _is_results(path):
         return pick(MapData(**load(path)), quantity, str(path))
-    request = Request(path, options={"dataset": dataset} if dataset else {}, preferred={"dataset": quantity})
+    request = ReadRequest(path, options={"dataset": dataset} if dataset else {}, preferred={"dataset": quantity})
     if path.is_file() and path.suffix.lower() in _MATRICES:
         tables, _ = read_tables(request)
         return np.squeeze([table.values for table in tables])

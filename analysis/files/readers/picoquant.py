@@ -9,7 +9,7 @@ from flimfpga.analysis.files.readers import cards
 from flimfpga.analysis.files.readers.curves import choose_curve
 from flimfpga.analysis.files.readers.facts import is_possible
 from flimfpga.analysis.files.readers.harp_header import HarpHeader
-from flimfpga.analysis.files.readers.request import Request, Stack
+from flimfpga.analysis.files.readers.request import ReadRequest, Stack
 from flimfpga.analysis.files.readers.timing import period_ns, positive
 from flimfpga.physics.instrument import Detector
 
@@ -29,7 +29,7 @@ class _Curve(NamedTuple):
     offset: int
 
 
-def load_phu(request: Request) -> Stack:
+def load_phu(request: ReadRequest) -> Stack:
     import ptufile
 
     with ptufile.PhuFile(request.path) as phu:
@@ -42,14 +42,14 @@ def load_phu(request: Request) -> Stack:
     return _one_curve(list(map(_Curve._make, rows)), header_bytes, str(tags.get("HW_Type", "")), request)
 
 
-def load_phd(request: Request) -> Stack:
+def load_phd(request: ReadRequest) -> Stack:
     header = HarpHeader.of(request, "PicoHarp")
     first, size = header.after_picoharp_boards(), _PHD_CURVE_BYTES + _PHD_ROUTER_BYTES * (header.version == "2.0")
     rows = [header.at(first + index * size, "92xfi4xi4xi8xq4xi") for index in range(header.setting(0))]
     return _one_curve(list(map(_Curve._make, rows)), first + len(rows) * size, header.card, request)
 
 
-def _one_curve(curves: list[_Curve], header_bytes: int, card: str, request: Request) -> Stack:
+def _one_curve(curves: list[_Curve], header_bytes: int, card: str, request: ReadRequest) -> Stack:
     content = np.memmap(request.path, np.uint8, "r")
     if not curves:
         raise request.error("holds no curves")
@@ -87,7 +87,7 @@ def _one_curve(curves: list[_Curve], header_bytes: int, card: str, request: Requ
     return Stack(decay[:used].copy(), "H", facts)
 
 
-def load_bin(request: Request) -> Stack:
+def load_bin(request: ReadRequest) -> Stack:
     (header,) = np.fromfile(request.path, _BIN_HEADER, 1)
     shape = tuple(int(header[name]) for name in ("y", "x", "bins"))
     if request.path.stat().st_size != _BIN_HEADER.itemsize + 4 * math.prod(shape):

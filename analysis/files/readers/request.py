@@ -44,7 +44,7 @@ class Stack:
 
 
 @dataclass
-class Request:
+class ReadRequest:
     """A file to read, and what for.
 
     Attributes:

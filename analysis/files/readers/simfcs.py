@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from flimfpga.analysis.files.readers.request import ALL, SUM, Request, Stack
+from flimfpga.analysis.files.readers.request import ALL, SUM, ReadRequest, Stack
 from flimfpga.analysis.files.readers.timing import period_ns
 from flimfpga.physics.instrument import Detector
 
@@ -16,7 +16,7 @@ _LEAST_SIDE, _BH_SIDE = 4, 256
 _DECODED_BYTES = 6  # that fbdfile makes of each byte of a stream, at most
 
 
-def load_fbd(request: Request) -> Stack:
+def load_fbd(request: ReadRequest) -> Stack:
     import fbdfile
 
     request.check_size([request.path.stat().st_size, _DECODED_BYTES], np.uint8)
@@ -54,7 +54,7 @@ def load_fbd(request: Request) -> Stack:
     return Stack(counts, "TCYXH", facts) if choice == ALL else Stack(counts[0], "CYXH", facts)
 
 
-def load_b64(request: Request) -> Stack:
+def load_b64(request: ReadRequest) -> Stack:
     (side,) = np.fromfile(request.path, "<i4", 1).tolist()
     images, rest = divmod(request.path.stat().st_size - 4, 2 * side**2)
     if side < _LEAST_SIDE or rest or "carpet" in request.name.lower():
@@ -64,7 +64,7 @@ def load_b64(request: Request) -> Stack:
     return _stack(np.memmap(request.path, "<i2", "r", 4, (images, side, side)))
 
 
-def load_z64(request: Request) -> Stack:
+def load_z64(request: ReadRequest) -> Stack:
     stream = zlib.decompressobj()
     head = stream.decompress(request.path.read_bytes(), 8)
     side, images = struct.unpack("<2i", head)
@@ -77,11 +77,11 @@ def load_z64(request: Request) -> Stack:
     return _stack(np.frombuffer(body, "<f4", offset=len(head) * body.startswith(head)).reshape(images, side, side))
 
 
-def load_bh(request: Request) -> Stack:
+def load_bh(request: ReadRequest) -> Stack:
     return _stack(np.memmap(request.path, "<f4", "r").reshape(-1, _BH_SIDE, _BH_SIDE))
 
 
-def load_bhz(request: Request) -> Stack:
+def load_bhz(request: ReadRequest) -> Stack:
     with zipfile.ZipFile(request.path) as archive:
         request.check_size([archive.filelist[0].file_size], np.uint8)
         return _stack(np.frombuffer(archive.read(archive.filelist[0]), "<f4").reshape(-1, _BH_SIDE, _BH_SIDE))

@@ -9,7 +9,7 @@ from itertools import groupby
 
 import numpy as np
 
-from flimfpga.analysis.files.readers.request import Request
+from flimfpga.analysis.files.readers.request import ReadRequest
 from flimfpga.analysis.files.readers.timing import is_even
 
 MAX_TEXT_BYTES = 2**24
@@ -31,7 +31,7 @@ _STRAY_ROWS = 2
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     """`values` is float (rows, columns), and `names` has each column's heading or an empty string."""
 
     values: np.ndarray
@@ -39,13 +39,13 @@ class Table:
 
 
 @dataclass(frozen=True)
-class _Row:
+class _Line:
     line: int
     cells: list[str]
     numeric: tuple[int, ...]
 
 
-def read_tables(request: Request) -> tuple[list[Table], str]:
+def read_tables(request: ReadRequest) -> tuple[list[TextTable], str]:
     """The file's tables, which are several only where they are equally long, and the text round them."""
     if (size := request.path.stat().st_size) > MAX_TEXT_BYTES:
         raise request.error(f"is {size >> 20} MiB of text, above the limit of {MAX_TEXT_BYTES >> 20}; save it as .npy")
@@ -74,24 +74,24 @@ def is_axis(values: np.ndarray) -> bool:
     return len(values) > 1 and bool((np.diff(values) > 0).mean() > 0.9 or is_even(np.sort(values)))
 
 
-def _split(lines: list[tuple[int, str]], separator: str) -> list[_Row]:
+def _split(lines: list[tuple[int, str]], separator: str) -> list[_Line]:
     rows = []
     for number, line in lines:
         if separator == " ":
             line = line.strip().replace("\t", " ")
         cells = [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
         numeric = tuple(n for n, cell in enumerate(cells) if any(map(re.fullmatch, _WITH_DECIMAL.values(), [cell] * 2)))
-        rows.append(_Row(number, cells, () if cells[0].startswith("#") else numeric))
+        rows.append(_Line(number, cells, () if cells[0].startswith("#") else numeric))
     return rows
 
 
-def _commonest(rows: list[_Row]) -> tuple[int, ...]:
+def _commonest(rows: list[_Line]) -> tuple[int, ...]:
     """The columns that hold most of the numbers."""
     counts = Counter(row.numeric for row in rows)
     return max(counts, key=lambda columns: counts[columns] * len(columns), default=())
 
 
-def _separator(lines: list[tuple[int, str]], request: Request) -> str:
+def _separator(lines: list[tuple[int, str]], request: ReadRequest) -> str:
     """The one that leaves the most lines with the same numbers and the least text between them."""
     sample = lines[:: max(1, len(lines) // _SAMPLED_LINES)]
 
@@ -122,7 +122,7 @@ def _separator(lines: list[tuple[int, str]], request: Request) -> str:
     return best
 
 
-def _check_ends(rows: list[_Row], run: list[int], is_block: bool, request: Request) -> None:
+def _check_ends(rows: list[_Line], run: list[int], is_block: bool, request: ReadRequest) -> None:
     """A row that cannot be read must not cut the decay short or shift it."""
     inner = rows[run[0]]
     for n in (run[0] - 1, run[-1] + 1):
@@ -133,7 +133,7 @@ def _check_ends(rows: list[_Row], run: list[int], is_block: bool, request: Reque
             )
 
 
-def _is_broken(row: _Row, inner: _Row, above: bool) -> bool:
+def _is_broken(row: _Line, inner: _Line, above: bool) -> bool:
     """Whether a row next to the table is one of its own with a bad cell, and not a heading or a footer."""
     first = inner.numeric[0]
     if len(row.cells) != len(inner.cells):
@@ -150,16 +150,16 @@ def _is_broken(row: _Row, inner: _Row, above: bool) -> bool:
     return not any(row.cells) or bool(spoilt and spoilt[1] and len(spoilt[1]) == len(decimals))
 
 
-def _table(rows: list[_Row], block: list[int], request: Request) -> Table:
+def _table(rows: list[_Line], block: list[int], request: ReadRequest) -> TextTable:
     body, columns = [rows[n] for n in block], rows[block[0]].numeric
     if len(body) < FEWEST_ROWS <= len(columns):  # the curves run along the rows
         values = [_numbers([row.cells[column] for column in columns], request) for row in body]
-        return Table(np.column_stack(values), [row.cells[0] if columns[0] else "" for row in body])
+        return TextTable(np.column_stack(values), [row.cells[0] if columns[0] else "" for row in body])
     values = [_numbers([row.cells[column] for row in body], request) for column in columns]
-    return Table(np.column_stack(values), _headings(rows[max(0, block[0] - 2) : block[0]], body[0]))
+    return TextTable(np.column_stack(values), _headings(rows[max(0, block[0] - 2) : block[0]], body[0]))
 
 
-def _headings(above: list[_Row], first: _Row) -> list[str]:
+def _headings(above: list[_Line], first: _Line) -> list[str]:
     """The names of the numeric columns, from a row of headings and perhaps a row of units below it."""
     names, widths = [""] * len(first.numeric), range(first.numeric[-1] + 1, len(first.cells) + 1)
     for row in reversed(above):
@@ -174,7 +174,7 @@ def _headings(above: list[_Row], first: _Row) -> list[str]:
     return names
 
 
-def _numbers(cells: list[str], request: Request) -> np.ndarray:
+def _numbers(cells: list[str], request: ReadRequest) -> np.ndarray:
     """One curve, with the decimal mark that suits all of it."""
     marks = [mark for mark, spelling in _WITH_DECIMAL.items() if all(map(spelling.fullmatch, cells))]
     if not marks:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from flimfpga.analysis.files.readers.curves import choose_curve
-from flimfpga.analysis.files.readers.request import SUM, Request, Stack
-from flimfpga.analysis.files.readers.table import FEWEST_ROWS, Table, is_axis, read_tables
+from flimfpga.analysis.files.readers.request import SUM, ReadRequest, Stack
+from flimfpga.analysis.files.readers.table import FEWEST_ROWS, TextTable, is_axis, read_tables
 from flimfpga.analysis.files.readers.timing import NS_PER_UNIT, NUMBER, even_step, is_even, nanoseconds
 
 _TIME_HEADING = re.compile(r"\W*(time|delay|gate|zeit|temps|t)(?![a-z])", re.IGNORECASE)
@@ -24,7 +24,7 @@ _BETWEEN = r"[\s:=,;|\"]*"
 _LONGEST_STEP_IN_SECONDS = 1e-6
 
 
-def load(request: Request) -> Stack:
+def load(request: ReadRequest) -> Stack:
     tables, header = read_tables(request)
     totals = {str(index): table.values[:, -1].sum() for index, table in enumerate(tables)}
     table = tables[int(request.brightest("block", totals))]
@@ -56,7 +56,7 @@ def load(request: Request) -> Stack:
     return Stack(np.sum(list(counts.values()), 0) if choice == SUM else counts[choice].copy(), "H", facts)
 
 
-def _is_axis(table: Table, column: int) -> bool:
+def _is_axis(table: TextTable, column: int) -> bool:
     """Named as time, or in steps that no decay takes."""
     values = table.values[:, column]
     if len(values) < FEWEST_ROWS:  # So few counts may well fall in even steps.
@@ -73,7 +73,7 @@ def _scale(heading: str) -> float | None:
     return NS_PER_UNIT[_PREFIXES.get(prefix, prefix) + "s"]
 
 
-def _axis_timing(times: np.ndarray, heading: str, stated: dict[str, Any], request: Request) -> dict[str, Any]:
+def _axis_timing(times: np.ndarray, heading: str, stated: dict[str, Any], request: ReadRequest) -> dict[str, Any]:
     if _GATES_HEADING.match(heading) and (unit := _scale(heading)) and not is_even(times):
         return {"delays_ns": times * unit}
     step = even_step(times, "times", request)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from flimfpga.analysis.files.readers.request import Request
+from flimfpga.analysis.files.readers.request import ReadRequest
 
 NS_PER_UNIT = {"fs": 1e-6, "ps": 1e-3, "ns": 1.0, "us": 1e3, "µs": 1e3, "μs": 1e3, "ms": 1e6, "s": 1e9}
 HZ_PER_UNIT = {"hz": 1.0, "khz": 1e3, "mhz": 1e6, "ghz": 1e9}
@@ -43,7 +43,7 @@ def is_even(delays: np.ndarray) -> bool:
     return bool(max(np.abs(delays - ideal).max(), np.abs(np.diff(delays) - step).max()) <= _ROUNDING_STEPS * step)
 
 
-def even_step(delays: np.ndarray, what: str, request: Request) -> float:
+def even_step(delays: np.ndarray, what: str, request: ReadRequest) -> float:
     """The step of rising delays. An uneven one is refused, as it shows that something is missing."""
     if not is_even(delays):
         steps = np.diff(delays)

@@ -11,9 +11,9 @@ import numpy as np
 from flimfpga.analysis.files.readers import cards
 from flimfpga.analysis.files.readers.facts import is_possible
 from flimfpga.analysis.files.readers.photons.raster import LEFT_OUT, Raster, lay_out
-from flimfpga.analysis.files.readers.photons.records import Survey, place, survey
+from flimfpga.analysis.files.readers.photons.records import StreamSurvey, place, survey
 from flimfpga.analysis.files.readers.photons.stream import Stream, time_axis
-from flimfpga.analysis.files.readers.request import ALL, SUM, Request, Stack
+from flimfpga.analysis.files.readers.request import ALL, SUM, ReadRequest, Stack
 from flimfpga.common.threads import in_parallel
 from flimfpga.physics.instrument import Detector
 
@@ -37,7 +37,7 @@ class PhotonScan:
     """
 
     stream: Stream
-    survey: Survey
+    survey: StreamSurvey
     channels: tuple[int, ...]
     bins: int
     merged: int
@@ -54,7 +54,7 @@ class PhotonScan:
         return _fill(self, raster, raster.rows[own], (*raster.shape[1:], self.bins))[0]
 
 
-def examine(request: Request) -> PhotonScan:
+def examine(request: ReadRequest) -> PhotonScan:
     """Check the header against the records, in one pass over them."""
     if request.path.suffix.lower() not in _HEADERS:
         raise request.error(f"is not a stream of photons, such as {', '.join(_HEADERS)}")
@@ -101,7 +101,7 @@ def examine(request: Request) -> PhotonScan:
     )
 
 
-def load(request: Request) -> Stack:
+def load(request: ReadRequest) -> Stack:
     scan = examine(request)
     decay = np.sum([scan.survey.decays[channel] for channel in scan.channels], 0)
     lost = {"come after the last whole time bin": int(decay[scan.bins * scan.merged :].sum())}
@@ -128,7 +128,7 @@ def load(request: Request) -> Stack:
     return Stack(counts.reshape(*leading.values(), height, width, -1), "".join(leading) + "YXH", facts)
 
 
-def _select(raster: Raster, request: Request) -> tuple[np.ndarray, dict[str, int]]:
+def _select(raster: Raster, request: ReadRequest) -> tuple[np.ndarray, dict[str, int]]:
     """The image that each frame is added to, or −1, and the sizes of the axes that are kept."""
     sizes = {"T": raster.shape[0] // raster.planes} | ({"Z": raster.planes} if raster.planes > 1 else {})
     # Repeated frames are how a scanner gathers light, but repeated volumes are a series.
@@ -145,7 +145,7 @@ def _select(raster: Raster, request: Request) -> tuple[np.ndarray, dict[str, int
 
 
 def _fill(
-    scan: PhotonScan, raster: Raster, rows: np.ndarray, shape: tuple[int, ...], request: Request | None = None
+    scan: PhotonScan, raster: Raster, rows: np.ndarray, shape: tuple[int, ...], request: ReadRequest | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The counts, and each line's photons. One thread fills a row from all frames, so it stays in the cache."""
     stream, order = scan.stream, np.argsort(rows, kind="stable")
@@ -172,7 +172,7 @@ def _fill(
     return counts, photons[np.argsort(order)]
 
 
-def _account(total: int, lost: dict[str, int], request: Request) -> None:
+def _account(total: int, lost: dict[str, int], request: ReadRequest) -> None:
     if reasons := [f"{count:,} {where}" for where, count in lost.items() if count]:
         share = 100 * sum(lost.values()) / total
         if share == 100:

@@ -1,9 +1,9 @@
 """The headers of PicoQuant's older streams: the PicoHarp's .pt3 and the HydraHarp's .ht3."""
 
 from flimfpga.analysis.files.readers.harp_header import HarpHeader
-from flimfpga.analysis.files.readers.photons.records import Layout
-from flimfpga.analysis.files.readers.photons.stream import Marks, Scan, Stream, records_from
-from flimfpga.analysis.files.readers.request import Request
+from flimfpga.analysis.files.readers.photons.records import RecordLayout
+from flimfpga.analysis.files.readers.photons.stream import Marks, ScanHeader, Stream, records_from
+from flimfpga.analysis.files.readers.request import ReadRequest
 from flimfpga.analysis.files.readers.timing import period_ns, positive
 
 _LINE, _IMAGE = 2, 3  # a scan's dimensions
@@ -12,26 +12,26 @@ _MOST_SCAN_WORDS = 1024
 _HT3_BIN_PS, _HT3_INPUTS, _HT3_INPUT_LIST, _HT3_INPUT_BYTES = 352, 664, 696, 20
 
 
-def open_pt3(request: Request) -> Stream:
+def open_pt3(request: ReadRequest) -> Stream:
     header = HarpHeader.of(request, "PicoHarp")
     at = header.after_picoharp_boards()
     sync_hz, stated, words = header.at(at, "12xi12xIi")
-    return _stream(header, request, Layout.PICOHARP, header.picoharp_bin_ns(), sync_hz, (at + 36, words), stated)
+    return _stream(header, request, RecordLayout.PICOHARP, header.picoharp_bin_ns(), sync_hz, (at + 36, words), stated)
 
 
-def open_ht3(request: Request) -> Stream:
+def open_ht3(request: ReadRequest) -> Stream:
     header = HarpHeader.of(request, "HydraHarp")
     (bin_ps,), (inputs,) = header.at(_HT3_BIN_PS, "d"), header.at(_HT3_INPUTS, "I")
     at = _HT3_INPUT_LIST + inputs * _HT3_INPUT_BYTES
     sync_hz, words, stated = header.at(at, "i8xiQ")
-    layout = Layout.HYDRAHARP_1 if header.version.startswith("1.") else Layout.HYDRAHARP
+    layout = RecordLayout.HYDRAHARP_1 if header.version.startswith("1.") else RecordLayout.HYDRAHARP
     return _stream(header, request, layout, bin_ps / 1000, sync_hz, (at + 24, words), stated)
 
 
 def _stream(
     header: HarpHeader,
-    request: Request,
-    layout: Layout,
+    request: ReadRequest,
+    layout: RecordLayout,
     bin_ns: float,
     sync_hz: int,
     scan_words: tuple[int, int],
@@ -56,7 +56,7 @@ def _stream(
     )
 
 
-def _scan(header: HarpHeader, at: int, words: int) -> Scan | None:
+def _scan(header: HarpHeader, at: int, words: int) -> ScanHeader | None:
     dimensions, scanner = header.at(at, "2i") if words >= 2 else (0, 0)
     if dimensions not in (_LINE, _IMAGE):
         return None
@@ -64,12 +64,12 @@ def _scan(header: HarpHeader, at: int, words: int) -> Scan | None:
     if scanner == _MICROSCOPE and words >= 8:
         frame, start, stop, pattern, width, height = header.at(at + 8, "6i")
         marks = Marks.numbered(start, stop, frame)
-        return Scan(marks=marks, width=width, height=height, one_line=one_line, two_way=pattern == 1)
+        return ScanHeader(marks=marks, width=width, height=height, one_line=one_line, two_way=pattern == 1)
     if scanner in (_PIEZO, _STEPPER) and words >= 11 and not one_line:
         pattern, width, height, pixel_um = header.at(at + 16, "i12x2if")
         shares = header.at(at + 44, "4f") if scanner == _PIEZO and words >= 15 else ()
         sweeps = tuple(
             (begin, end) for begin, end in zip(shares[::2], shares[1::2], strict=True) if 0 <= begin < end <= 1
         )
-        return Scan(width=width, height=height, two_way=pattern == 1, sweeps=sweeps, pixel_um=positive(pixel_um))
-    return Scan(one_line=one_line)
+        return ScanHeader(width=width, height=height, two_way=pattern == 1, sweeps=sweeps, pixel_um=positive(pixel_um))
+    return ScanHeader(one_line=one_line)

@@ -5,9 +5,9 @@ import itertools
 
 import numpy as np
 
-from flimfpga.analysis.files.readers.photons.records import LINE, Survey
-from flimfpga.analysis.files.readers.photons.stream import Marks, Scan
-from flimfpga.analysis.files.readers.request import Request
+from flimfpga.analysis.files.readers.photons.records import LINE, StreamSurvey
+from flimfpga.analysis.files.readers.photons.stream import Marks, ScanHeader
+from flimfpga.analysis.files.readers.request import ReadRequest
 
 _BITS = tuple(1 << bit for bit in range(12))
 _LEAST_IN_LINES = 0.1  # Of the photons. A resonant scanner whose laser stays on has a third there.
@@ -15,7 +15,7 @@ _FEWEST_STOPS = 0.05  # Of the starts. Some scanners leave out the stop of an em
 _PAUSE_CYCLES = 3
 
 
-def choose_marks(found: Survey, scan: Scan, request: Request) -> Marks:
+def choose_marks(found: StreamSurvey, scan: ScanHeader, request: ReadRequest) -> Marks:
     """The header's if the stream bears them out, and otherwise the two that take turns round the most photons."""
     marks, stated = found.marks, scan.marks
     counts = {bit: count for bit in _BITS if (count := np.count_nonzero(marks["bits"] & bit)) and bit != stated.pixel}
@@ -58,7 +58,9 @@ def frame_of_lines(marks: np.ndarray, start: int, frame: int) -> np.ndarray:
     return np.cumsum(marks["bits"] & frame > 0)[marks["bits"] & start > 0]
 
 
-def find_lines(found: Survey, used: Marks, scan: Scan, records: int, pixel_ticks: float) -> tuple[np.ndarray, int]:
+def find_lines(
+    found: StreamSurvey, used: Marks, scan: ScanHeader, records: int, pixel_ticks: float
+) -> tuple[np.ndarray, int]:
     """The lines, of type LINE, and the pixels in each if marks count them. A line of unknown length has 0 ticks."""
     marks = found.marks
     starts = np.flatnonzero(marks["bits"] & used.start)

@@ -5,24 +5,24 @@ from typing import Any
 import ptufile
 from ptufile import PtuRecordType
 
-from flimfpga.analysis.files.readers.photons.records import Layout
-from flimfpga.analysis.files.readers.photons.stream import Marks, Scan, Stream, records_from
-from flimfpga.analysis.files.readers.request import Request
+from flimfpga.analysis.files.readers.photons.records import RecordLayout
+from flimfpga.analysis.files.readers.photons.stream import Marks, ScanHeader, Stream, records_from
+from flimfpga.analysis.files.readers.request import ReadRequest
 from flimfpga.analysis.files.readers.timing import period_ns, positive
 
 _LAYOUTS = {
-    PtuRecordType.PicoHarpT3: Layout.PICOHARP,
-    PtuRecordType.HydraHarpT3: Layout.HYDRAHARP_1,
-    PtuRecordType.HydraHarp2T3: Layout.HYDRAHARP,
-    PtuRecordType.TimeHarp260NT3: Layout.HYDRAHARP,
-    PtuRecordType.TimeHarp260PT3: Layout.HYDRAHARP,
-    PtuRecordType.GenericT3: Layout.HYDRAHARP,
+    PtuRecordType.PicoHarpT3: RecordLayout.PICOHARP,
+    PtuRecordType.HydraHarpT3: RecordLayout.HYDRAHARP_1,
+    PtuRecordType.HydraHarp2T3: RecordLayout.HYDRAHARP,
+    PtuRecordType.TimeHarp260NT3: RecordLayout.HYDRAHARP,
+    PtuRecordType.TimeHarp260PT3: RecordLayout.HYDRAHARP,
+    PtuRecordType.GenericT3: RecordLayout.HYDRAHARP,
 }
 _POINT, _LINE, _VOLUME = 1, 2, 4  # values of Measurement_SubMode and ImgHdr_Dimensions
 _TAG_BYTES = 48
 
 
-def open_ptu(request: Request) -> Stream:
+def open_ptu(request: ReadRequest) -> Stream:
     with ptufile.PtuFile(request.path) as ptu:
         tags, offset = ptu.tags, ptu.record_offset
     with request.path.open("rb") as file:
@@ -46,14 +46,14 @@ def open_ptu(request: Request) -> Stream:
     )
 
 
-def _scan(tags: dict[str, Any]) -> Scan | None:
+def _scan(tags: dict[str, Any]) -> ScanHeader | None:
     image = {name.removeprefix("ImgHdr_"): value for name, value in tags.items() if name.startswith("ImgHdr_")}
     mode = tags.get("Measurement_SubMode", 0)
     dimensions = image.get("Dimensions", mode)
     if _POINT in (mode, dimensions) or not (mode > _POINT or image.get("PixX")):
         return None
     sweeps = [(image.get(f"TStart{way}", 0), image.get(f"TStop{way}", 0)) for way in ("To", "Fro")]
-    return Scan(
+    return ScanHeader(
         marks=Marks.numbered(*(image.get(name, 0) for name in ("LineStart", "LineStop", "Frame"))),
         width=image.get("PixX", 0),
         height=image.get("PixY", 0),

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from flimfpga.analysis.files.readers.photons.marks import choose_marks, find_lines, frame_of_lines
-from flimfpga.analysis.files.readers.photons.records import Survey
-from flimfpga.analysis.files.readers.photons.stream import Marks, Scan, Stream
-from flimfpga.analysis.files.readers.request import Request
+from flimfpga.analysis.files.readers.photons.records import StreamSurvey
+from flimfpga.analysis.files.readers.photons.stream import Marks, ScanHeader, Stream
+from flimfpga.analysis.files.readers.request import ReadRequest
 
 LEFT_OUT = -1
 _MAX_SIDE = 2**14
@@ -52,7 +52,7 @@ class Raster:
         return slice(int(kept["first"][0]) - 1, int(kept["end"][-1]) + 1)
 
 
-def lay_out(stream: Stream, scan: Scan, found: Survey, request: Request) -> Raster:
+def lay_out(stream: Stream, scan: ScanHeader, found: StreamSurvey, request: ReadRequest) -> Raster:
     marks = choose_marks(found, scan, request)
     pixel_ticks = scan.pixel_s / stream.tick_s if scan.pixel_s and stream.tick_s else 0
     lines, counted = find_lines(found, marks, scan, len(stream.records), pixel_ticks)
@@ -88,7 +88,9 @@ def lay_out(stream: Stream, scan: Scan, found: Survey, request: Request) -> Rast
     )
 
 
-def _frames(groups: np.ndarray, marks: Marks, scan: Scan, request: Request) -> tuple[int, np.ndarray, np.ndarray]:
+def _frames(
+    groups: np.ndarray, marks: Marks, scan: ScanHeader, request: ReadRequest
+) -> tuple[int, np.ndarray, np.ndarray]:
     """The height, and each line's frame and row, from the frame marks before it."""
     _, firsts, frames, sizes = np.unique(groups, return_index=True, return_inverse=True, return_counts=True)
     rows = np.arange(len(groups)) - firsts[frames]
@@ -118,7 +120,7 @@ def _frames(groups: np.ndarray, marks: Marks, scan: Scan, request: Request) -> t
     return height, np.where(whole[frames], np.cumsum(whole)[frames] - 1, LEFT_OUT), np.where(rows < 0, height, rows)
 
 
-def _width(scan: Scan, line_ticks: int, pixel_ticks: float, height: int, request: Request) -> int:
+def _width(scan: ScanHeader, line_ticks: int, pixel_ticks: float, height: int, request: ReadRequest) -> int:
     most = min(line_ticks, _MAX_SIDE)
     if 0 < scan.width <= most:
         return scan.width

@@ -9,7 +9,7 @@ import numpy as np
 from flimfpga.common.compiled import kernel
 
 
-class Layout(IntEnum):
+class RecordLayout(IntEnum):
     """Where a record keeps its fields. Later PicoQuant cards share the HydraHarp's."""
 
     PICOHARP = 0
@@ -21,10 +21,10 @@ class Layout(IntEnum):
 
     @property
     def bins(self) -> int:
-        return 2**15 if self in (Layout.HYDRAHARP, Layout.HYDRAHARP_1) else 2**12
+        return 2**15 if self in (RecordLayout.HYDRAHARP, RecordLayout.HYDRAHARP_1) else 2**12
 
 
-_PICOHARP, _HYDRAHARP, _HYDRAHARP_1, _BECKER, _BECKER_QC4, _ = map(int, Layout)
+_PICOHARP, _HYDRAHARP, _HYDRAHARP_1, _BECKER, _BECKER_QC4, _ = map(int, RecordLayout)
 _NO_PHOTON, _CHANNELS = -1, 128
 _USUAL_MARKS = 2**20
 
@@ -35,7 +35,7 @@ MARK = np.dtype([(name, "i8") for name in ("record", "tick", "base", "bits", "ph
 LINE = np.dtype([(name, "i8") for name in ("first", "end", "base", "begin", "ticks", "backwards")])
 
 
-class Survey(NamedTuple):
+class StreamSurvey(NamedTuple):
     """What one pass finds.
 
     Attributes:
@@ -51,14 +51,14 @@ class Survey(NamedTuple):
     close: int
 
 
-def survey(records: np.ndarray, layout: Layout, pixel_mask: int, close_ticks: int) -> Survey:
+def survey(records: np.ndarray, layout: RecordLayout, pixel_mask: int, close_ticks: int) -> StreamSurvey:
     room = min(len(records), _USUAL_MARKS)
     while True:
         decays, latest = np.zeros((_CHANNELS, layout.bins), np.int64), np.full(_CHANNELS, -1 - close_ticks)
         marks, lit = np.zeros(room, MARK), np.zeros(_CHANNELS, bool)
         found, ticks, close = _survey(records, int(layout), pixel_mask, close_ticks, decays, latest, lit, marks)
         if found <= room:
-            return Survey(
+            return StreamSurvey(
                 {int(channel): decays[channel] for channel in np.flatnonzero(lit)}, marks[:found], ticks, close
             )
         room = found

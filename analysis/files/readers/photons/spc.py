@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from flimfpga.analysis.files.readers.photons.records import Layout
-from flimfpga.analysis.files.readers.photons.stream import Marks, Scan, Stream, records_from
-from flimfpga.analysis.files.readers.request import Request
+from flimfpga.analysis.files.readers.photons.records import RecordLayout
+from flimfpga.analysis.files.readers.photons.stream import Marks, ScanHeader, Stream, records_from
+from flimfpga.analysis.files.readers.request import ReadRequest
 from flimfpga.analysis.files.readers.timing import positive
 
 _INVALID, _HAS_MARKS, _FEMTOSECONDS, _SIX_INPUTS = 1 << 31, 1 << 25, 1 << 24, 1 << 23  # bits of the first record
@@ -20,10 +20,10 @@ _BINS = 4096
 _MAX_SETTINGS_BYTES = 2**22
 
 
-def open_spc(request: Request) -> Stream:
+def open_spc(request: ReadRequest) -> Stream:
     module, settings = _settings(request)
     first, second = np.fromfile(request.path, "<u4", 2).tolist()
-    layout, bins, tick_ns = Layout.BECKER, _BINS, (first & 0xFFFFFF) / 10
+    layout, bins, tick_ns = RecordLayout.BECKER, _BINS, (first & 0xFFFFFF) / 10
     if not first & _INVALID:
         if second & 0xFFFF or request.path.stat().st_size % 6:
             raise ValueError("it does not begin as Becker & Hickl's streams do")
@@ -35,12 +35,12 @@ def open_spc(request: Request) -> Stream:
     else:
         records = records_from(4, 0, request)
         if module in _SPC_QC or (first & _FEMTOSECONDS and not module):
-            layout = Layout.BECKER_QC6 if first & _SIX_INPUTS else Layout.BECKER_QC4
+            layout = RecordLayout.BECKER_QC6 if first & _SIX_INPUTS else RecordLayout.BECKER_QC4
             tick_ns = (first & 0x3FFFFF) * (1e-6 if first & _FEMTOSECONDS else 0.1)
-    on_sync = layout is Layout.BECKER and tick_ns not in _OWN_CLOCKS_NS and settings.get("SYN_FD", 1) == 1
-    bins_known = layout is Layout.BECKER or settings.get("ADC_RE") == _BINS
+    on_sync = layout is RecordLayout.BECKER and tick_ns not in _OWN_CLOCKS_NS and settings.get("SYN_FD", 1) == 1
+    bins_known = layout is RecordLayout.BECKER or settings.get("ADC_RE") == _BINS
     gain = positive(settings.get("TAC_G", 1))
-    scan = Scan(
+    scan = ScanHeader(
         marks=_MARKS,
         width=int(settings.get("IMG_X", 0)),
         height=int(settings.get("IMG_Y", 0)),
@@ -59,7 +59,7 @@ def open_spc(request: Request) -> Stream:
     )
 
 
-def _settings(request: Request) -> tuple[int, dict[str, Any]]:
+def _settings(request: ReadRequest) -> tuple[int, dict[str, Any]]:
     """The module's code and the numbers of the .set file. The streams of several modules, _m1 and on, may share one."""
     beside = {path.name.lower(): path for path in request.path.parent.glob("*.[sS][eE][tT]")}
     stem = request.path.stem.lower()
@@ -74,7 +74,7 @@ def _settings(request: Request) -> tuple[int, dict[str, Any]]:
     return module, {name.decode(): float(value) for name, value in reversed(found)}
 
 
-def _untimed(invalid: np.ndarray, adc: np.ndarray, routing: np.ndarray, request: Request) -> np.ndarray:
+def _untimed(invalid: np.ndarray, adc: np.ndarray, routing: np.ndarray, request: ReadRequest) -> np.ndarray:
     """The photons of a card that records no scans, in the usual layout."""
     valid = invalid == 0
     if routing[valid].max(initial=0) > 0xF:
@@ -84,7 +84,7 @@ def _untimed(invalid: np.ndarray, adc: np.ndarray, routing: np.ndarray, request:
     return records
 
 
-def _is_scanned(records: np.ndarray, layout: Layout) -> bool:
+def _is_scanned(records: np.ndarray, layout: RecordLayout) -> bool:
     """Whether line marks come early in the stream. Older software does not say so in the first record."""
     line = 1 << 28 | _MARKS.start << 12
-    return layout is Layout.BECKER and bool((records[: 2**22] & line == line).any())
+    return layout is RecordLayout.BECKER and bool((records[: 2**22] & line == line).any())

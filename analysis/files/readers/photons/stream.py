@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from flimfpga.analysis.files.readers.facts import is_possible
-from flimfpga.analysis.files.readers.photons.records import Layout
-from flimfpga.analysis.files.readers.request import Request
+from flimfpga.analysis.files.readers.photons.records import RecordLayout
+from flimfpga.analysis.files.readers.request import ReadRequest
 
 _MISSING_SHARE = 0.02  # PicoQuant's own software sometimes counts a last buffer that it did not write.
 _SAME_PERIOD = 0.02
@@ -33,7 +33,7 @@ class Marks:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Scan:
+class ScanHeader:
     """What a header says of the scanner. Sizes are 0 where it says nothing.
 
     Attributes:
@@ -68,16 +68,16 @@ class Stream:
 
     format: str
     records: np.ndarray
-    layout: Layout
+    layout: RecordLayout
     bin_ns: float | None
     tick_s: float | None
     periods_ns: tuple[float | None, ...]
     window_bins: int | None = None
     hardware: str = ""
-    scan: Scan | None = None
+    scan: ScanHeader | None = None
 
 
-def records_from(offset: int, stated: int, request: Request) -> np.ndarray:
+def records_from(offset: int, stated: int, request: ReadRequest) -> np.ndarray:
     """All that the file holds, whatever number its header states. LAS X states 0 or less for the largest files."""
     held = (request.path.stat().st_size - offset) // 4
     if held < (1 - _MISSING_SHARE) * stated or held < 0:
@@ -92,7 +92,7 @@ def records_from(offset: int, stated: int, request: Request) -> np.ndarray:
     return records
 
 
-def time_axis(stream: Stream, decay: np.ndarray, request: Request) -> tuple[int, float | None]:
+def time_axis(stream: Stream, decay: np.ndarray, request: ReadRequest) -> tuple[int, float | None]:
     """How many bins to keep, and the period. One that the photons overrun, or barely begin, is not the laser's."""
     stated = [period for period in stream.periods_ns if period and is_possible("period_ns", period)]
     used, bin_ns = len(np.trim_zeros(decay, "b")), stream.bin_ns
