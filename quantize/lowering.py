@@ -44,10 +44,10 @@ class _Index:
 
 
 def lower(file: bytes) -> Graph:
-    return _Lowering(file).graph()
+    return _QonnxLowering(file).graph()
 
 
-class _Lowering:
+class _QonnxLowering:
     """Shapes, scales and quantized constants are read off one run of the file itself."""
 
     def __init__(self, file: bytes) -> None:

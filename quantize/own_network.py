@@ -17,7 +17,7 @@ from flimfpga.common.errors import InputError
 from flimfpga.fixed.pixels import RESULT, Output
 from flimfpga.quantize.quantizers import BITS, quantizer
 from flimfpga.train.conditioning import ContextPerceptron
-from flimfpga.train.layers import Dense, Store
+from flimfpga.train.layers import DenseLayer, Store
 from flimfpga.train.network import SplitNetwork
 
 CONTEXT = 16  # codes
@@ -43,8 +43,8 @@ def _stores(proxy: nn.Module, name: str, *, relu: bool = False) -> list[nn.Modul
     return [store]
 
 
-def _dense(linear: nn.Linear, bits: int | None) -> Dense:
-    dense = Dense(linear.in_features, linear.out_features, bias=linear.bias is not None)
+def _dense(linear: nn.Linear, bits: int | None) -> DenseLayer:
+    dense = DenseLayer(linear.in_features, linear.out_features, bias=linear.bias is not None)
     dense.weight.data, dense.bits = linear.weight.detach().T.float().clone(), bits
     if dense.bias is not None:
         dense.bias.data = linear.bias.detach().float().clone()
@@ -112,7 +112,7 @@ class OwnShape:
             raise InputError("a module that reads the context is trained with the half that makes it; give an effort")
         network = self._whole(copy.deepcopy(self.module).cpu(), windows, irf_codes)
         network.irf, network.pixel.result = (
-            nn.Sequential(Dense(irf_codes, 1, gain=0), quantizer(RESULT)),
+            nn.Sequential(DenseLayer(irf_codes, 1, gain=0), quantizer(RESULT)),
             quantizer(RESULT),
         )
         network.irf[0].weight_quantizer, network.irf[0].bias_quantizer = quantizer(RESULT), quantizer(RESULT)
@@ -120,7 +120,7 @@ class OwnShape:
 
     def _whole(self, module: nn.Module, windows: int, irf_codes: int) -> SplitNetwork:
         reads_context = self.inputs == len(_INPUTS)
-        irf = ContextPerceptron(irf_codes, _IRF_HIDDEN, CONTEXT) if reads_context else Dense(irf_codes, 1, gain=0)
+        irf = ContextPerceptron(irf_codes, _IRF_HIDDEN, CONTEXT) if reads_context else DenseLayer(irf_codes, 1, gain=0)
         network, pixels = SplitNetwork(nn.Sequential(irf, Store()), _Pixel(module, self.inputs)), 3
         shapes = (pixels, windows), (pixels, 1), (pixels, CONTEXT)
         given = ", ".join(f"{name} {shape}" for name, shape in zip(_INPUTS[: self.inputs], shapes, strict=False))

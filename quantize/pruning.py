@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from flimfpga.train.layers import Dense
+from flimfpga.train.layers import DenseLayer
 
 _BEGINS_AT, _FINISHED_AT = 0.15, 0.6  # The rest of the run is left for recovery.
 _STEPS_A_CUT = 50
@@ -16,7 +16,7 @@ class Pruner:
     Fisher information for the curvature). `uses` is how often a pixel reads each layer's weights.
     """
 
-    def __init__(self, uses: dict[Dense, int], share: float) -> None:
+    def __init__(self, uses: dict[DenseLayer, int], share: float) -> None:
         self._uses, self._share, self._steps = uses, share, 0
         self._curvatures = {dense: torch.zeros_like(dense.weight) for dense in uses}
         self._costs = torch.cat([(dense.mask * count).flatten() for dense, count in uses.items()])
@@ -44,15 +44,15 @@ class Pruner:
             dense.mask.mul_(worth > threshold)
 
 
-def count_uses(module: nn.Module, *inputs: Tensor) -> dict[Dense, int]:
+def count_uses(module: nn.Module, *inputs: Tensor) -> dict[DenseLayer, int]:
     """How many times each dense layer of `module` is applied to one pixel, on a batch of `inputs`."""
-    uses: dict[Dense, int] = {}
+    uses: dict[DenseLayer, int] = {}
 
     def note(layer: nn.Module, arguments: tuple[Tensor]) -> None:
-        assert isinstance(layer, Dense)
+        assert isinstance(layer, DenseLayer)
         uses[layer] = uses.get(layer, 0) + arguments[0][0].numel() // len(layer.weight)
 
-    hooks = [layer.register_forward_pre_hook(note) for layer in module.modules() if isinstance(layer, Dense)]
+    hooks = [layer.register_forward_pre_hook(note) for layer in module.modules() if isinstance(layer, DenseLayer)]
     with torch.no_grad():
         module(*inputs)
     for hook in hooks:

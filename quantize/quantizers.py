@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from flimfpga.common.errors import InputError
 from flimfpga.fixed.formats import Format
-from flimfpga.train.layers import Dense, Store, Table
+from flimfpga.train.layers import DenseLayer, Store, TableLayer
 from flimfpga.train.loop import dense_layers
 from flimfpga.train.network import SplitNetwork
 
@@ -62,7 +62,7 @@ class _TableQuantizer(nn.Module):
 
     entries: Tensor
 
-    def __init__(self, table: Table, format: Format) -> None:
+    def __init__(self, table: TableLayer, format: Format) -> None:
         super().__init__()
         self.function, self.scale = table.function, 1 / table.index.step
         self.index_quantizer, self.entry_quantizer = quantizer(table.index), quantizer(format)
@@ -101,7 +101,7 @@ def calibrate(network: SplitNetwork, inputs: tuple[Tensor, ...], precision: Prec
     formats = {}
     for name, module in network.named_modules():
         own = Precision() if name.startswith("irf.") else precision  # Bits cost the host nothing.
-        if isinstance(module, Dense):
+        if isinstance(module, DenseLayer):
             bits = module.bits or own.weight_bits
             finest = _MAX_WEIGHT_FRAC if min(bits, own.value_bits) >= Precision.weight_bits else _MAX_FRAC
             formats[name] = _closest(module.weight, bits, _MAX_WEIGHT_OCTAVES, finest=finest)
@@ -111,7 +111,7 @@ def calibrate(network: SplitNetwork, inputs: tuple[Tensor, ...], precision: Prec
             values = (values * _HEADROOM).clamp(-limit, limit)
             bits = module.bits or own.value_bits
             formats[name] = module.format or _closest(values, bits, _MAX_VALUE_OCTAVES, signed=module.signed)
-        elif isinstance(module, Table):
+        elif isinstance(module, TableLayer):
             bits = own.value_bits
             formats[name] = Format(bits, min(bits - 1 - math.ceil(math.log2(module.peak)), _MAX_FRAC))
     return formats
@@ -122,9 +122,9 @@ def attach(network: SplitNetwork, formats: dict[str, Format]) -> None:
     like = next(network.parameters())
     for name, format in formats.items():
         module = network.get_submodule(name)
-        if isinstance(module, Dense):
+        if isinstance(module, DenseLayer):
             module.weight_quantizer, module.bias_quantizer = quantizer(format), quantizer(BIAS)
-        elif isinstance(module, Table):
+        elif isinstance(module, TableLayer):
             module.quantizer = _TableQuantizer(module, format)
         else:
             module.quantizer = quantizer(format)
@@ -138,7 +138,7 @@ def correct_biases(network: nn.Module, inputs: tuple[Tensor, ...]) -> None:
     """
 
     def correct(dense: nn.Module, arguments: tuple[Tensor]) -> None:
-        assert isinstance(dense, Dense)
+        assert isinstance(dense, DenseLayer)
         hooks.pop(dense).remove()  # A layer may be applied several times.
         if dense.bias is not None:
             lost = dense.weight - dense.weight_quantizer(dense.weight)

@@ -47,7 +47,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
+class TrainingRecipe:
     """A network and how long to train it. `prune` is the share of its dense multiply-adds to remove."""
 
     shape: MixerShape | TransformerShape | OwnShape
@@ -57,7 +57,7 @@ class Recipe:
     prune: float
     precision: Precision = field(default_factory=Precision)
 
-    def scaled(self, effort: float) -> "Recipe":
+    def scaled(self, effort: float) -> "TrainingRecipe":
         return dataclasses.replace(
             self,
             pixels=int(np.clip(self.pixels * effort, _MIN_PIXELS, _MAX_PIXELS)),
@@ -67,13 +67,15 @@ class Recipe:
 
 
 RECIPES = {
-    "mixer": Recipe(shape=MixerShape(), pixels=2_400_000, float_steps=12_000, quantized_steps=200, prune=0.27),
-    "diff": Recipe(shape=TransformerShape(), pixels=1_600_000, float_steps=5_000, quantized_steps=150, prune=0.27),
+    "mixer": TrainingRecipe(shape=MixerShape(), pixels=2_400_000, float_steps=12_000, quantized_steps=200, prune=0.27),
+    "diff": TrainingRecipe(
+        shape=TransformerShape(), pixels=1_600_000, float_steps=5_000, quantized_steps=150, prune=0.27
+    ),
 }
 _SHAPES = {shape.__name__: shape for shape in (MixerShape, TransformerShape)}
 
 
-def recipe_for(network: str | torch.nn.Module) -> Recipe:
+def recipe_for(network: str | torch.nn.Module) -> TrainingRecipe:
     if isinstance(network, torch.nn.Module):
         return dataclasses.replace(RECIPES["mixer"], shape=OwnShape(network), prune=0)
     if not isinstance(network, str) or network not in RECIPES:
@@ -98,7 +100,7 @@ def simulate(
 def train_in_float(
     network: SplitNetwork,
     examples: Examples,
-    recipe: Recipe,
+    recipe: TrainingRecipe,
     rng: np.random.Generator,
     advance: Callable[[], None] = lambda: None,
 ) -> None:
@@ -111,7 +113,7 @@ def train_in_float(
 def quantize(
     network: SplitNetwork,
     examples: Examples,
-    recipe: Recipe,
+    recipe: TrainingRecipe,
     rng: np.random.Generator,
     advance: Callable[[], None] = lambda: None,
 ) -> dict[str, Format]:
@@ -132,7 +134,7 @@ def quantize(
 def make_model(
     name: str,
     instrument: Instrument,
-    recipe: Recipe,
+    recipe: TrainingRecipe,
     seed: int,
     *,
     labelled: Labelled | None = None,
@@ -177,7 +179,7 @@ def make_model(
     )
 
 
-def export_as_it_is(name: str, instrument: Instrument, recipe: Recipe) -> Model | None:
+def export_as_it_is(name: str, instrument: Instrument, recipe: TrainingRecipe) -> Model | None:
     """A model of a user's trained module with its own quantizers, or None if the engines cannot follow those."""
     assert isinstance(recipe.shape, OwnShape)
     edges = window_edges(instrument)

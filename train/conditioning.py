@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from flimfpga.fixed.formats import Format
 from flimfpga.fixed.front_end import DECAY, SHARE_BITS
 from flimfpga.fixed.pixels import RESULT, Output
-from flimfpga.train.layers import GATE, Dense, Patches, Store, join, perceptron, relu, split
+from flimfpga.train.layers import GATE, DenseLayer, PatchEmbedding, Store, join, perceptron, relu, split
 from flimfpga.train.windows import token_edges
 
 MEANS = int(Output.LOG_TAU1)  # The context moves these outputs directly, since it knows their average.
@@ -18,9 +18,9 @@ class ContextPerceptron(nn.Module):
 
     def __init__(self, inputs: int, hidden: Sequence[int], outputs: int) -> None:
         super().__init__()
-        self.first = nn.Sequential(Dense(inputs, hidden[0]), relu())
-        self.second = nn.Sequential(Dense(hidden[0], hidden[1]), relu())
-        self.parts = nn.ModuleList(Dense(width, outputs, gain=0.2) for width in (inputs, *hidden))
+        self.first = nn.Sequential(DenseLayer(inputs, hidden[0]), relu())
+        self.second = nn.Sequential(DenseLayer(hidden[0], hidden[1]), relu())
+        self.parts = nn.ModuleList(DenseLayer(width, outputs, gain=0.2) for width in (inputs, *hidden))
 
     def forward(self, x: Tensor) -> Tensor:
         first = self.first(x)
@@ -33,7 +33,9 @@ class DecayTokens(nn.Module):
     def __init__(self, windows: int, tokens: int, channels: int) -> None:
         super().__init__()
         self.centred = Store(Format(DECAY.bits, DECAY.frac - 1))
-        self.patches = Patches(token_edges(windows, tokens), channels, unit=DECAY.step * (1 << SHARE_BITS) / windows)
+        self.patches = PatchEmbedding(
+            token_edges(windows, tokens), channels, unit=DECAY.step * (1 << SHARE_BITS) / windows
+        )
 
     def forward(self, decay: Tensor, offsets: Tensor) -> Tensor:
         return self.patches(self.centred(decay + offsets))
@@ -48,11 +50,11 @@ class Head(nn.Module):
 
     def __init__(self, inputs: int, gates: int, widths: Sequence[int]) -> None:
         super().__init__()
-        self.gates, self.features = gates, nn.Sequential(Dense(inputs, gates), Store())
-        self.opening, self.gate, self.gated = Dense(1, gates, gain=0.2), Store(GATE), Store()
-        self.gather, self.brightness = Dense(gates, widths[0]), Dense(1, widths[0], bias=False)
+        self.gates, self.features = gates, nn.Sequential(DenseLayer(inputs, gates), Store())
+        self.opening, self.gate, self.gated = DenseLayer(1, gates, gain=0.2), Store(GATE), Store()
+        self.gather, self.brightness = DenseLayer(gates, widths[0]), DenseLayer(1, widths[0], bias=False)
         self.trunk = nn.Sequential(relu(), *perceptron(widths), relu())
-        self.last, self.result = Dense(widths[-1], len(Output), gain=0.1), Store(RESULT)
+        self.last, self.result = DenseLayer(widths[-1], len(Output), gain=0.1), Store(RESULT)
         assert self.opening.bias is not None
         nn.init.constant_(self.opening.bias, 0.6)
 

@@ -56,7 +56,7 @@ def _largest(x: Tensor) -> Tensor:
     return x.amax(-1, keepdim=True)
 
 
-class Dense(nn.Module):
+class DenseLayer(nn.Module):
     """x @ weight + bias over the last axis. Pruning clears entries of `mask`.
 
     `unit` is the usual size of an input. The weights start, and move in training, in inverse proportion to it.
@@ -100,7 +100,7 @@ class Store(nn.Module):
         return self.quantizer(x)
 
 
-class Table(nn.Module):
+class TableLayer(nn.Module):
     """`function` of a value that saturates at ±2^octaves, or at 0 and 2^octaves, as hardware looks it up.
 
     `peak` bounds the result, so that every copy of a function has the same entries and shares one table.
@@ -118,8 +118,8 @@ class Table(nn.Module):
         return self.function(x.clamp(self.index.low * self.index.step, self.index.high * self.index.step))
 
 
-def swish() -> Table:
-    return Table(nn.functional.silu, octaves=3, signed=True, peak=8)
+def swish() -> TableLayer:
+    return TableLayer(nn.functional.silu, octaves=3, signed=True, peak=8)
 
 
 def relu() -> nn.Module:
@@ -132,11 +132,11 @@ class Softmax(nn.Module):
     def __init__(self, length: int) -> None:
         super().__init__()
         self.scores, self.scaled = Store(), Store()
-        self.exp = Table(lambda x: torch.exp(-x), octaves=3, signed=False, peak=1)
+        self.exp = TableLayer(lambda x: torch.exp(-x), octaves=3, signed=False, peak=1)
         octaves = (length - 1).bit_length()
-        self.reciprocal = Table(lambda x: 1 / x.clamp(min=1), octaves=octaves, signed=False, peak=1)
+        self.reciprocal = TableLayer(lambda x: 1 / x.clamp(min=1), octaves=octaves, signed=False, peak=1)
 
-    def forward(self, x: Tensor, scale: Dense | None = None) -> Tensor:
+    def forward(self, x: Tensor, scale: DenseLayer | None = None) -> Tensor:
         x = self.scores(x)
         weights = self.exp(_largest(x) - x)
         norm = self.reciprocal(total(weights))
@@ -155,7 +155,9 @@ class LayerNorm(nn.Module):
         super().__init__()
         self.whole, self.mean, self.result = Store(), Store(), Store()
         self.centred = Store(Format(12, 8))  # Coarse enough for the engines to round its squares in one shift.
-        self.rsqrt = Table(lambda x: torch.rsqrt(x + self.EPSILON), octaves=3, signed=False, peak=self.EPSILON**-0.5)
+        self.rsqrt = TableLayer(
+            lambda x: torch.rsqrt(x + self.EPSILON), octaves=3, signed=False, peak=self.EPSILON**-0.5
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.whole(x)
@@ -163,7 +165,7 @@ class LayerNorm(nn.Module):
         return self.result(x * self.rsqrt(total(x * x, mean=True)))
 
 
-class Patches(nn.Module):
+class PatchEmbedding(nn.Module):
     """Time tokens: a separate linear embedding of the inputs between each pair of `edges`.
 
     The embeddings are the blocks of one masked matrix, which trains several times faster than many small ones.
@@ -172,7 +174,10 @@ class Patches(nn.Module):
     def __init__(self, edges: Sequence[int], channels: int, *, unit: float = 1.0) -> None:
         super().__init__()
         self.tokens, self.channels = len(edges) - 1, channels
-        self.embed, self.store = Dense(edges[-1], self.tokens * channels, gain=self.tokens**0.5, unit=unit), Store()
+        self.embed, self.store = (
+            DenseLayer(edges[-1], self.tokens * channels, gain=self.tokens**0.5, unit=unit),
+            Store(),
+        )
         self.embed.mask.copy_(torch.block_diag(*(torch.ones(b - a, channels) for a, b in itertools.pairwise(edges))))
         self.embed.weight.data.mul_(self.embed.mask)
 
@@ -192,5 +197,5 @@ def perceptron(
     """Dense layers from `widths[0]` to `widths[-1]`, with `activation` between them. `gain` scales the last."""
     layers: list[nn.Module] = []
     for depth, (inputs, outputs) in enumerate(itertools.pairwise(widths), 2):
-        layers += [Dense(inputs, outputs, gain=gain if depth == len(widths) else 1), activation()]
+        layers += [DenseLayer(inputs, outputs, gain=gain if depth == len(widths) else 1), activation()]
     return nn.Sequential(*layers[:-1])

@@ -10,7 +10,7 @@ from torch import Tensor
 from flimfpga.fixed.front_end import BRIGHTNESS, DECAY
 from flimfpga.fixed.irf_input import IRF
 from flimfpga.train.examples import Examples
-from flimfpga.train.layers import Dense
+from flimfpga.train.layers import DenseLayer
 from flimfpga.train.loss import Loss, imitation
 from flimfpga.train.network import SplitNetwork
 from flimfpga.train.optimizer import Soap
@@ -38,8 +38,8 @@ def seeded(seed: int) -> Iterator[torch.device]:
         torch.set_num_threads(threads)
 
 
-def dense_layers(network: torch.nn.Module) -> list[Dense]:
-    return [module for module in network.modules() if isinstance(module, Dense)]
+def dense_layers(network: torch.nn.Module) -> list[DenseLayer]:
+    return [module for module in network.modules() if isinstance(module, DenseLayer)]
 
 
 def network_inputs(network: SplitNetwork, examples: Examples) -> tuple[Tensor, Tensor, Tensor]:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from flimfpga.train.layers import Dense
+from flimfpga.train.layers import DenseLayer
 
 _MOMENTUM, _VARIANCE_MEMORY, _COVARIANCE_MEMORY = 0.95, 0.99, 0.99
 _STEPS_A_BASIS = 40
@@ -18,7 +18,7 @@ _STEPS_A_BASIS = 40
 class _Layer:
     """The state of one dense layer, whose bias counts as a last row of weights."""
 
-    def __init__(self, dense: Dense, only_bias: bool) -> None:
+    def __init__(self, dense: DenseLayer, only_bias: bool) -> None:
         self.dense, self.only_bias = dense, only_bias
         rows, columns = 1 if only_bias else len(dense.weight) + (dense.bias is not None), dense.weight.shape[1]
         self.momentum, self.variance = dense.weight.new_zeros(2, rows, columns)
@@ -61,7 +61,7 @@ class _Layer:
 
 
 class Soap:
-    def __init__(self, layers: Iterable[Dense], *, weight_decay: float = 0.0, only_biases: bool = False) -> None:
+    def __init__(self, layers: Iterable[DenseLayer], *, weight_decay: float = 0.0, only_biases: bool = False) -> None:
         self._weight_decay = weight_decay
         self._layers = [_Layer(dense, only_biases) for dense in layers if not (only_biases and dense.bias is None)]
         self._steps = 0

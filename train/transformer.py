@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from flimfpga.fixed.irf_input import CODES_A_WINDOW
 from flimfpga.train.conditioning import MEANS, ContextPerceptron, DecayTokens, Head
 from flimfpga.train.layers import (
-    Dense,
+    DenseLayer,
     LayerNorm,
-    Patches,
+    PatchEmbedding,
     Softmax,
     Store,
     join,
@@ -67,14 +67,14 @@ class SelfAttention(nn.Module):
     def __init__(self, shape: TransformerShape) -> None:
         super().__init__()
         self.parts = [shape.keys, shape.keys, shape.channels] * (1 + shape.differential)
-        self.project = Dense(shape.channels, sum(self.parts), gain=0.7)
+        self.project = DenseLayer(shape.channels, sum(self.parts), gain=0.7)
         # One format for both maps and one for both values, so that the two terms share an accumulator.
         self.projected, self.softmax, self.map = Store(), Softmax(shape.tokens), Store()
-        self.minus_lambda = Dense(1, 1, bias=False) if shape.differential else None
+        self.minus_lambda = DenseLayer(1, 1, bias=False) if shape.differential else None
         if self.minus_lambda is not None:
             nn.init.constant_(self.minus_lambda.weight, -_LAMBDA_START)
 
-    def _term(self, parts: list[Tensor], scale: Dense | None) -> Tensor:
+    def _term(self, parts: list[Tensor], scale: DenseLayer | None) -> Tensor:
         queries, keys, values = parts
         return matrix_product(self.map(self.softmax(matrix_product(queries, keys.transpose(1, 2)), scale)), values)
 
@@ -90,10 +90,12 @@ class CrossAttention(nn.Module):
     def __init__(self, shape: TransformerShape) -> None:
         super().__init__()
         self.parts = shape.keys, shape.values
-        self.project = Dense(shape.channels, shape.keys)
+        self.project = DenseLayer(shape.channels, shape.keys)
         self.queries, self.softmax, self.map = Store(), Softmax(shape.tokens), Store()
         narrow = shape.values < shape.channels
-        self.back = nn.Sequential(Store(), Dense(shape.values, shape.channels, gain=0.5)) if narrow else nn.Identity()
+        self.back = (
+            nn.Sequential(Store(), DenseLayer(shape.values, shape.channels, gain=0.5)) if narrow else nn.Identity()
+        )
 
     def forward(self, x: Tensor, memory: Tensor) -> Tensor:
         keys, values = split(memory, self.parts)
@@ -106,9 +108,9 @@ class SwiGlu(nn.Module):
 
     def __init__(self, channels: int, hidden: int) -> None:
         super().__init__()
-        self.gate = nn.Sequential(Dense(channels, hidden), swish())
-        self.linear = nn.Sequential(Dense(channels, hidden), Store())
-        self.back = nn.Sequential(Store(), Dense(hidden, channels, gain=0.5))
+        self.gate = nn.Sequential(DenseLayer(channels, hidden), swish())
+        self.linear = nn.Sequential(DenseLayer(channels, hidden), Store())
+        self.back = nn.Sequential(Store(), DenseLayer(hidden, channels, gain=0.5))
 
     def forward(self, x: Tensor) -> Tensor:
         return self.back(self.gate(x) * self.linear(x))
@@ -136,9 +138,11 @@ class _IrfEncoder(nn.Module):
     def __init__(self, shape: TransformerShape, windows: int, irf_codes: int) -> None:
         super().__init__()
         self.parts = CODES_A_WINDOW * windows, irf_codes - CODES_A_WINDOW * windows
-        self.patches = Patches([CODES_A_WINDOW * edge for edge in token_edges(windows, shape.tokens)], shape.channels)
-        self.settings, self.encoder = Dense(self.parts[1], shape.tokens * shape.channels, gain=0.3), encoder(shape)
-        self.memory = Dense(shape.channels, shape.decoders * (shape.keys + shape.values))
+        self.patches = PatchEmbedding(
+            [CODES_A_WINDOW * edge for edge in token_edges(windows, shape.tokens)], shape.channels
+        )
+        self.settings, self.encoder = DenseLayer(self.parts[1], shape.tokens * shape.channels, gain=0.3), encoder(shape)
+        self.memory = DenseLayer(shape.channels, shape.decoders * (shape.keys + shape.values))
         self.steering = ContextPerceptron(irf_codes, shape.irf_hidden, windows + shape.gates + MEANS)
         self.result = Store()
 

@@ -58,10 +58,10 @@ def expose(
 
 
 @dataclass(frozen=True, eq=False)
-class Score:
+class MethodScore:
     """Estimates against the truth. Statistics are over the pixels that have a value, and relative ones are shares.
 
-    >>> score = Score(np.array([1.1, 1.8, np.nan]), np.array([1.0, 2.0, 3.0]))
+    >>> score = MethodScore(np.array([1.1, 1.8, np.nan]), np.array([1.0, 2.0, 3.0]))
     >>> print(f"{score.error:.2f} {abs(score.bias):.2f} {score.missing:.2f}")
     0.10 0.00 0.33
     """
@@ -94,7 +94,7 @@ class Score:
     def missing(self) -> float:
         return float(np.isnan(self.found).mean())
 
-    def ratio_to(self, other: "Score") -> tuple[float, float]:
+    def ratio_to(self, other: "MethodScore") -> tuple[float, float]:
         """This error over another method's on the same pixels, and the standard error of that ratio."""
         ratio = self.error / other.error
         influence = (self.relative / self.error) ** 2 - (other.relative / other.error) ** 2

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import stats
 
 from benchmarks.papers import erbas, wang
-from benchmarks.papers.acquisition import TAU1, TAU2, TAU_AMP, Score
+from benchmarks.papers.acquisition import TAU1, TAU2, TAU_AMP, MethodScore
 from benchmarks.papers.study import LADDERS, Study
 
 STEADY, JITTERED = LADDERS
@@ -25,7 +25,7 @@ def _listed(values: Iterable[float], digits: int = 2) -> str:
     return ", ".join(f"{value:.{digits}f}" for value in values)
 
 
-def _scores(study: Study, tests: list[wang.Test], method: str = wang.MIXER) -> list[Score]:
+def _scores(study: Study, tests: list[wang.Test], method: str = wang.MIXER) -> list[MethodScore]:
     return [study.tests[test.name][method] for test in tests]
 
 
@@ -75,7 +75,7 @@ def of_wang(study: Study) -> Iterator[Claim]:
         yield Claim(text, "more accurate", f"in {sum(wins)} of {len(wins)}", sum(wins) > len(wins) / 2)
 
 
-def step_means(score: Score) -> np.ndarray:
+def step_means(score: MethodScore) -> np.ndarray:
     return np.nanmean(score.found, axis=1)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.papers.acquisition import Score
+from benchmarks.papers.acquisition import MethodScore
 from benchmarks.papers.sizes import Sizes
 from benchmarks.papers.store import Arrays, folder_name, remembered
 from flimfpga.common.files import cached
@@ -16,7 +16,7 @@ from flimfpga.fixed.model_file import SUFFIX, load_model, save_model
 from flimfpga.fixed.pixels import Output
 from flimfpga.physics.instrument import preset
 from flimfpga.quantize.quantizers import Precision
-from flimfpga.quantize.recipe import RECIPES, Recipe, make_model, quantize, simulate, train_in_float
+from flimfpga.quantize.recipe import RECIPES, TrainingRecipe, make_model, quantize, simulate, train_in_float
 from flimfpga.train import loop
 from flimfpga.train.examples import nominal_examples
 from flimfpga.train.network import SplitNetwork
@@ -45,14 +45,14 @@ def mixer_for_jitter(sizes: Sizes) -> Model:
 class BitWidths:
     """The error of tau_amp for each of `bits`, the width of a weight. All start from one network, `in_float`."""
 
-    recipe: Recipe
+    recipe: TrainingRecipe
     bits: tuple[int, ...]
     in_float: float
     after_training: np.ndarray
     aware: np.ndarray
 
 
-def _sweep(recipe: Recipe, widths: tuple[int, ...], pulses: int) -> Arrays:
+def _sweep(recipe: TrainingRecipe, widths: tuple[int, ...], pulses: int) -> Arrays:
     instrument, rng = preset("tcspc256"), np.random.default_rng(0)
     edges = window_edges(instrument)
     examples = simulate(instrument, edges, recipe.pixels, rng)
@@ -60,7 +60,7 @@ def _sweep(recipe: Recipe, widths: tuple[int, ...], pulses: int) -> Arrays:
 
     def error(network: SplitNetwork) -> float:
         logs = loop.predict(network, test)[:, Output.LOG_TAU_AMP], test.truth[..., Output.LOG_TAU_AMP].ravel()
-        return Score(*np.exp(logs)).error
+        return MethodScore(*np.exp(logs)).error
 
     def quantized(bits: int, steps: int) -> float:
         network, precision = copy.deepcopy(in_float), Precision(bits, bits + EXTRA_VALUE_BITS)

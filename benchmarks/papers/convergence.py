@@ -7,7 +7,7 @@ import numpy as np
 from benchmarks.papers import methods
 from benchmarks.papers.acquisition import Acquisition, expose
 from benchmarks.papers.networks import float_multiply_adds, parameters
-from benchmarks.papers.setups import Setup
+from benchmarks.papers.setups import OpticalSetup
 from benchmarks.papers.sizes import Sizes
 from benchmarks.papers.store import Arrays, remembered
 from benchmarks.papers.training import Trained
@@ -29,7 +29,7 @@ class Convergence:
     floors_ns: np.ndarray
 
 
-def _trial(setup: Setup, photons: float, pixels: int, particles: int) -> Arrays:
+def _trial(setup: OpticalSetup, photons: float, pixels: int, particles: int) -> Arrays:
     rng, parts = np.random.default_rng(1), []
     for _ in range(_PULSES):
         response, decays = setup.draw_response(rng), setup.draw_decays(pixels, rng)
@@ -39,7 +39,7 @@ def _trial(setup: Setup, photons: float, pixels: int, particles: int) -> Arrays:
     return dict(zip(("words", "irfs", "truth", "best"), map(np.concatenate, zip(*parts, strict=True)), strict=True))
 
 
-def assess(trained: Trained, setup: Setup, sizes: Sizes) -> Convergence:
+def assess(trained: Trained, setup: OpticalSetup, sizes: Sizes) -> Convergence:
     """On fresh decays from `setup`, at the middle of its range of photons."""
     photons = float(np.sqrt(np.prod(setup.instrument.photons)))
     settings = setup, photons, sizes.count(_PIXELS), sizes.count(_PARTICLES)

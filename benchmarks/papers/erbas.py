@@ -7,9 +7,9 @@ import numpy as np
 from scipy import ndimage
 
 from benchmarks.papers import compact, fit_free, least_squares, methods
-from benchmarks.papers.acquisition import TAU1, TAU2, TAU_AMP, Acquisition, Method, Score, expose
+from benchmarks.papers.acquisition import TAU1, TAU2, TAU_AMP, Acquisition, Method, MethodScore, expose
 from benchmarks.papers.networks import FliNet, MFliNet
-from benchmarks.papers.setups import ERBAS, FLAT, STEADY, Setup
+from benchmarks.papers.setups import ERBAS, FLAT, STEADY, OpticalSetup
 from benchmarks.papers.sizes import Sizes
 from benchmarks.papers.training import Trained, train
 from flimfpga.analysis.statistics.agreement import Agreement, agreements
@@ -34,7 +34,7 @@ _PIXELS_A_TUMOUR = 400
 
 
 @dataclass(frozen=True, kw_only=True)
-class Networks:
+class GatedNetworks:
     """`differential` and `plain` have one network a seed."""
 
     differential: list[Trained]
@@ -43,9 +43,9 @@ class Networks:
     flat_flinet: Trained
 
 
-def train_networks(sizes: Sizes) -> Networks:
+def train_networks(sizes: Sizes) -> GatedNetworks:
     seeds, plain = range(sizes.seeds), functools.partial(MFliNet, differential=False)
-    return Networks(
+    return GatedNetworks(
         differential=[train(MFLINET, MFliNet, ERBAS, sizes.mflinet, seed) for seed in seeds],
         plain=[train(PLAIN, plain, ERBAS, sizes.mflinet, seed) for seed in seeds],
         flinet=train(FLINET, FliNet, ERBAS, sizes.flinet),
@@ -53,7 +53,7 @@ def train_networks(sizes: Sizes) -> Networks:
     )
 
 
-def competitors(networks: Networks, sizes: Sizes) -> dict[str, Method]:
+def competitors(networks: GatedNetworks, sizes: Sizes) -> dict[str, Method]:
     """Of the transformers, the first seed."""
     chosen = networks.differential[0], networks.plain[0], networks.flinet, networks.flat_flinet
     return {
@@ -69,7 +69,7 @@ def competitors(networks: Networks, sizes: Sizes) -> dict[str, Method]:
 
 
 def surface(
-    setup: Setup,
+    setup: OpticalSetup,
     heights_mm: np.ndarray,
     decays: tuple[np.ndarray, np.ndarray, np.ndarray],
     bounds: tuple[Range, ...],
@@ -84,14 +84,14 @@ def surface(
     return Acquisition(instrument=setup.instrument, words=words, irfs=irfs, bounds=bounds)
 
 
-def ladder(setup: Setup, entrants: dict[str, Method], sizes: Sizes) -> dict[str, Score]:
+def ladder(setup: OpticalSetup, entrants: dict[str, Method], sizes: Sizes) -> dict[str, MethodScore]:
     """Each score's arrays are (heights, pixels)."""
     heights_mm = np.repeat(HEIGHTS_MM, sizes.count(_PIXELS_A_STEP))
     ones = np.ones((len(heights_mm), 1))
     decays = DYE_NS * ones, ones, DYE_PHOTONS * ones[:, 0]
     data = surface(setup, heights_mm, decays, ((0.2, 3.0),), np.random.default_rng(4))
     found = {name: method(data)[:, TAU_AMP].reshape(len(HEIGHTS_MM), -1) for name, method in entrants.items()}
-    return {name: Score(steps, np.full_like(steps, DYE_NS)) for name, steps in found.items()}
+    return {name: MethodScore(steps, np.full_like(steps, DYE_NS)) for name, steps in found.items()}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

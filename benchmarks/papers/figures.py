@@ -76,8 +76,8 @@ def _ladder(study: Study) -> Figure:
     for axes, (title, scores) in zip(figure.subplots(1, 2, sharey=True), study.ladders.items(), strict=True):
         axes.axhline(erbas.DYE_NS, color=INK, linewidth=0.8)
         for place, (name, colour) in enumerate(zip(names, (BLUE, _PURPLE, RED, _ORANGE, _GREEN, FAINT), strict=True)):
-            heights, spread = np.add(erbas.HEIGHTS_MM, 0.35 * (place - 2.5)), np.nanstd(scores[name].found, axis=1)
-            axes.errorbar(heights, step_means(scores[name]), spread, fmt="o-", color=colour, markersize=4, label=name)
+            heights, sds = np.add(erbas.HEIGHTS_MM, 0.35 * (place - 2.5)), np.nanstd(scores[name].found, axis=1)
+            axes.errorbar(heights, step_means(scores[name]), sds, fmt="o-", color=colour, markersize=4, label=name)
         axes.set(title=title, xlabel="Height (mm)", xticks=erbas.HEIGHTS_MM)
     figure.axes[0].set_ylabel("tau_amp, mean ± SD (ns)")
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)

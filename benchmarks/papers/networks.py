@@ -16,7 +16,7 @@ from flimfpga.fixed.steps import Sum, flatten
 from flimfpga.physics import scenes
 from flimfpga.physics.instrument import Instrument
 from flimfpga.physics.simulator import Response
-from flimfpga.train.layers import Dense, Patches, perceptron
+from flimfpga.train.layers import DenseLayer, PatchEmbedding, perceptron
 from flimfpga.train.mixer import MixerBlock, MixerShape
 from flimfpga.train.transformer import Decoder, TransformerShape, encoder
 
@@ -35,7 +35,7 @@ class PaperMixer(nn.Module):
         self.layers = nn.Sequential(
             nn.ZeroPad1d((0, tokens * PATCH - instrument.bins)),
             nn.Unflatten(1, (tokens, PATCH)),
-            Dense(PATCH, DIMENSION),
+            DenseLayer(PATCH, DIMENSION),
             # The product's LayerNorm is made for tables: it saturates, and has a large ε and no gain.
             MixerBlock(shape, nn.GELU, lambda: nn.LayerNorm(DIMENSION)),
             nn.Flatten(),
@@ -63,8 +63,8 @@ class MFliNet(nn.Module):
         super().__init__()
         shape = dataclasses.replace(MFLINET, differential=differential)
         edges, outputs = _token_edges(instrument, shape.tokens), range(shape.decoders)
-        self.decay, self.irf = (nn.Sequential(Patches(edges, shape.channels), encoder(shape)) for _ in range(2))
-        self.memories = nn.ModuleList(Dense(shape.channels, shape.keys + shape.values) for _ in outputs)
+        self.decay, self.irf = (nn.Sequential(PatchEmbedding(edges, shape.channels), encoder(shape)) for _ in range(2))
+        self.memories = nn.ModuleList(DenseLayer(shape.channels, shape.keys + shape.values) for _ in outputs)
         self.decoders = nn.ModuleList(Decoder(shape) for _ in outputs)
         self.heads = nn.ModuleList(
             perceptron([shape.tokens * shape.channels, *shape.head, 1], gain=0.1) for _ in outputs

@@ -28,7 +28,7 @@ class Jittered(Response):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Setup:
+class OpticalSetup:
     """An instrument, whose ranges are the prior, with a pulse that returns sooner from a higher surface."""
 
     instrument: Instrument
@@ -53,11 +53,11 @@ def pedestal(instrument: Instrument) -> float:
     return instrument.pedestal_adu if instrument.detector is Detector.ICCD else 0.0
 
 
-WANG = Setup(
+WANG = OpticalSetup(
     instrument=dataclasses.replace(preset("tcspc256"), irf_fwhm_ns=(0.107, 0.227)),
     pulse=Pulse(centre_ns=0.7, fwhm_ns=0.167),
 )
-ERBAS = Setup(
+ERBAS = OpticalSetup(
     instrument=dataclasses.replace(preset("iccd176"), irf_fwhm_ns=(0.1, 0.14), mono_share=0, photons=(1000, 10_000)),
     pulse=Pulse(centre_ns=1.15, fwhm_ns=0.12, skew_ns=0.025, tail_share=0.003, tail_ns=0.5),
     heights_mm=(-2.0, 22.0),

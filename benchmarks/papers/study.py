@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 import flimfpga
 from benchmarks.papers import compact, erbas, methods, thinning, wang
-from benchmarks.papers.acquisition import Score
+from benchmarks.papers.acquisition import MethodScore
 from benchmarks.papers.convergence import Convergence, assess
 from benchmarks.papers.networks import fixed_multiply_adds
 from benchmarks.papers.setups import ERBAS, FLAT, STEADY, WANG
@@ -37,15 +37,15 @@ class Study:
     networks: dict[str, list[Convergence]]
     multiply_adds: dict[str, int]
     seconds: dict[str, float]
-    tests: dict[str, dict[str, Score]]
+    tests: dict[str, dict[str, MethodScore]]
     thinned: dict[str, dict[str, thinning.Thinned]]
-    ladders: dict[str, dict[str, Score]]
-    plain_ladders: list[Score]
+    ladders: dict[str, dict[str, MethodScore]]
+    plain_ladders: list[MethodScore]
     tumours: erbas.Tumours
     bit_widths: compact.BitWidths
 
     @property
-    def contests(self) -> dict[str, dict[str, Score]]:
+    def contests(self) -> dict[str, dict[str, MethodScore]]:
         """All the tests of Wang et al., the measured ones included."""
         return self.tests | {
             f"Measured, {title.lower()} of the photons": {name: maps.score for name, maps in by_method.items()}

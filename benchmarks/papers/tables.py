@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from benchmarks.papers import erbas, wang
-from benchmarks.papers.acquisition import TAU1, TAU2, TAU_AMP, Score
+from benchmarks.papers.acquisition import TAU1, TAU2, TAU_AMP, MethodScore
 from benchmarks.papers.claims import Claim
 from benchmarks.papers.study import Study
 
@@ -22,7 +22,7 @@ def claims(found: Iterable[Claim]) -> str:
 
 
 def head_to_head(study: Study) -> str:
-    def row(name: str, scores: dict[str, Score]) -> list[str]:
+    def row(name: str, scores: dict[str, MethodScore]) -> list[str]:
         ours, theirs = scores[wang.SHIPPED], scores[wang.MIXER]
         ratio = "{:.2f} ± {:.2f}".format(*ours.ratio_to(theirs))
         return [
@@ -37,11 +37,11 @@ def head_to_head(study: Study) -> str:
     return _table(header, (row(*item) for item in study.contests.items()))
 
 
-def wins(scores: dict[str, Score]) -> bool:
+def wins(scores: dict[str, MethodScore]) -> bool:
     return scores[wang.SHIPPED].error <= scores[wang.MIXER].error
 
 
-def _by_test(study: Study, tests: list[wang.Test], cell: Callable[[Score], str]) -> str:
+def _by_test(study: Study, tests: list[wang.Test], cell: Callable[[MethodScore], str]) -> str:
     columns = [study.tests[test.name] for test in tests]
     rows = ([name, *(cell(scores[name]) for scores in columns)] for name in columns[0])
     return _table(["Method", *(test.name for test in tests)], rows)
@@ -97,9 +97,9 @@ def networks(study: Study) -> str:
     return _table(header, map(row, study.networks))
 
 
-def ladder(scores: dict[str, Score]) -> str:
-    def row(name: str, score: Score) -> list[str]:
-        steps = map(Score, score.found, score.truth)
+def ladder(scores: dict[str, MethodScore]) -> str:
+    def row(name: str, score: MethodScore) -> list[str]:
+        steps = map(MethodScore, score.found, score.truth)
         return [name, *(f"{step.mean:.3f} ± {step.sd:.3f}" for step in steps), f"{100 * score.error:.1f}"]
 
     header = ["Method", *(f"{height} mm" for height in erbas.HEIGHTS_MM), "Error (%)"]

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import flimfpga
-from benchmarks.papers.acquisition import TAU_AMP, Acquisition, Method, Score
+from benchmarks.papers.acquisition import TAU_AMP, Acquisition, Method, MethodScore
 from benchmarks.papers.setups import WANG
 from benchmarks.papers.sizes import Sizes
 from benchmarks.papers.wang import TWO_COMPONENTS
@@ -33,10 +33,10 @@ class Thinned:
     thin: np.ndarray
 
     @property
-    def score(self) -> Score:
+    def score(self) -> MethodScore:
         """There is no truth, so the reference is the method's own map of all the photons."""
         known = np.isfinite(self.whole)
-        return Score(self.thin[:, known].ravel(), np.tile(self.whole[known], len(self.thin)))
+        return MethodScore(self.thin[:, known].ravel(), np.tile(self.whole[known], len(self.thin)))
 
     @property
     def ssim(self) -> float:

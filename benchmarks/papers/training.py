@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from tqdm import trange
 
-from benchmarks.papers.setups import Setup, pedestal
+from benchmarks.papers.setups import OpticalSetup, pedestal
 from benchmarks.papers.store import Arrays, remembered
 from flimfpga.fixed.irf_input import IRF, encode_irf
 from flimfpga.physics.instrument import Detector, Instrument
@@ -62,7 +62,7 @@ def _inputs(signal: np.ndarray, irfs: np.ndarray) -> tuple[Tensor, Tensor]:
 
 
 @functools.lru_cache(maxsize=1)
-def _examples(setup: Setup, decays: int) -> _Examples:
+def _examples(setup: OpticalSetup, decays: int) -> _Examples:
     instrument, rng, parts = setup.instrument, np.random.default_rng(0), []
     for _ in range(decays // _PIXELS_A_PULSE):
         response, scenes = setup.draw_response(rng), setup.draw_decays(_PIXELS_A_PULSE, rng)
@@ -133,7 +133,7 @@ class Trained:
 
 
 def train(
-    name: str, build: Callable[[Instrument], nn.Module], setup: Setup, schedule: Schedule, seed: int = 0
+    name: str, build: Callable[[Instrument], nn.Module], setup: OpticalSetup, schedule: Schedule, seed: int = 0
 ) -> Trained:
     """Every seed sees the same decays. It sets the first weights and the order of the batches."""
     with seeded(seed):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from benchmarks.papers import fit_free, least_squares, methods
-from benchmarks.papers.acquisition import TAU_AMP, Acquisition, Method, Score, expose
+from benchmarks.papers.acquisition import TAU_AMP, Acquisition, Method, MethodScore, expose
 from benchmarks.papers.networks import Cnn, PaperMixer
 from benchmarks.papers.setups import WANG
 from benchmarks.papers.sizes import Sizes
@@ -85,11 +85,11 @@ def simulate(test: Test, fwhm_ns: float, pixels: int, rng: np.random.Generator) 
     return data, mean_lifetimes(taus_ns, amplitudes)[0]
 
 
-def run(test: Test, entrants: dict[str, Method], sizes: Sizes) -> dict[str, Score]:
+def run(test: Test, entrants: dict[str, Method], sizes: Sizes) -> dict[str, MethodScore]:
     """Every method on the same pixels, under IRFs from the middle of each third of the trained widths."""
     rng, widths_ns = np.random.default_rng([2, *test.name.encode()]), np.linspace(*WANG.instrument.irf_fwhm_ns, 7)[1::2]
     parts, truths = zip(*(simulate(test, width, sizes.count(_PIXELS_AN_IRF), rng) for width in widths_ns), strict=True)
     return {
-        name: Score(np.concatenate([method(data)[:, TAU_AMP] for data in parts]), np.concatenate(truths))
+        name: MethodScore(np.concatenate([method(data)[:, TAU_AMP] for data in parts]), np.concatenate(truths))
         for name, method in entrants.items()
     }

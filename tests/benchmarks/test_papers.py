@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from benchmarks.papers import claims, erbas, fit_free, least_squares, methods, networks, store, tables, thinning, wang
-from benchmarks.papers.acquisition import TAU1, TAU2, TAU_AMP, Score
+from benchmarks.papers.acquisition import TAU1, TAU2, TAU_AMP, MethodScore
 from benchmarks.papers.setups import ERBAS, STEADY, WANG
 from benchmarks.papers.sizes import QUICK
 from benchmarks.papers.training import Schedule, train
@@ -42,7 +42,7 @@ def steps(setup, heights_mm):
 @pytest.mark.parametrize("tau_ns", [0.5, 4.0])
 def test_baselines_find_a_bright_dye(method, tau_ns):
     data, truth = decays([tau_ns], snr_db=55)
-    assert Score(method(data)[:, TAU_AMP], truth).error < 0.015
+    assert MethodScore(method(data)[:, TAU_AMP], truth).error < 0.015
 
 
 @pytest.mark.parametrize("method", FITS)
@@ -54,7 +54,7 @@ def test_fits_find_both_components(method):
 @pytest.mark.parametrize("method", FITS[:2])
 def test_least_squares_is_unbiased_and_gives_a_value_with_few_photons(method):
     data, truth = decays([2.0], snr_db=23, pixels=600)
-    score = Score(method(data)[:, TAU_AMP], truth)
+    score = MethodScore(method(data)[:, TAU_AMP], truth)
     assert abs(score.bias) < 0.015
     assert score.error < 1.4 / np.sqrt(200)
     assert score.missing == 0
@@ -113,7 +113,7 @@ def test_training_learns_and_is_then_read_from_the_cache():
     assert first.seconds == again.seconds
     data, truth = decays([3.0], snr_db=38)
     assert np.array_equal(*(methods.network(each)(data) for each in (first, again)), equal_nan=True)
-    assert Score(methods.network(again)(data)[:, TAU_AMP], truth).error < 0.2
+    assert MethodScore(methods.network(again)(data)[:, TAU_AMP], truth).error < 0.2
 
 
 @pytest.mark.usefixtures("empty_cache")
@@ -155,7 +155,7 @@ def test_the_ratio_of_two_errors_has_the_spread_that_it_states():
     rng, truth = np.random.default_rng(0), np.ones(500)
     shared, own = rng.normal(0, 0.1, (2, 400, 500))
     ratios, stated = np.transpose(
-        [Score(1 + a + b, truth).ratio_to(Score(1 + a, truth)) for a, b in zip(shared, own, strict=True)]
+        [MethodScore(1 + a + b, truth).ratio_to(MethodScore(1 + a, truth)) for a, b in zip(shared, own, strict=True)]
     )
     assert ratios.mean() == pytest.approx(np.sqrt(2), rel=0.01)
     assert stated.mean() == pytest.approx(ratios.std(), rel=0.1)
@@ -169,7 +169,7 @@ def test_verdicts_follow_the_numbers():
     assert ablation([1.0, 1.1, 0.9], [2.0, 2.1, 1.9]).high < 0
     assert (level := ablation([1.0, 1.1, 0.9], [1.1, 1.2, 0.9])).low < 0 < level.high
 
-    score = functools.partial(Score, truth=np.ones(2))
+    score = functools.partial(MethodScore, truth=np.ones(2))
     near, far = score(np.array([1.1, 0.9])), score(np.array([1.2, 0.8]))
     contests = {"won": {wang.SHIPPED: near, wang.MIXER: far}, "lost": {wang.SHIPPED: far, wang.MIXER: near}}
     assert tables.head_to_head(SimpleNamespace(contests=contests)).splitlines()[2:] == [

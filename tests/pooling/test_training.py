@@ -10,7 +10,7 @@ from flimfpga.pooling.parameters import Parameters
 from flimfpga.pooling.settings import LOG_FRAC, RESULT_FRAC, SHARE_FRAC, Guide
 from flimfpga.train.pooling import loop
 from flimfpga.train.pooling.__main__ import main
-from flimfpga.train.pooling.examples import Examples
+from flimfpga.train.pooling.examples import ImageExamples
 from flimfpga.train.pooling.network import PoolingNetwork, _Differences
 from tests.pooling.dyes import RESPONSES, SCALE, TAUS_NS, X, Y, light, record
 
@@ -19,7 +19,7 @@ from tests.pooling.dyes import RESPONSES, SCALE, TAUS_NS, X, Y, light, record
 def trained():
     torch.manual_seed(0)
     rng, network = np.random.default_rng(0), PoolingNetwork()
-    examples = Examples.draw(30, rng)
+    examples = ImageExamples.draw(30, rng)
     batch = list(map(torch.from_numpy, examples.batch(12, rng)))
     before = loop.losses(network, *batch)[0].item()
     loop.fit(network, examples, 30, rng)

@@ -18,7 +18,7 @@ from flimfpga.quantize.export import to_qonnx
 from flimfpga.quantize.lowering import lower
 from flimfpga.quantize.quantizers import Precision, correct_biases, quantizer
 from flimfpga.quantize.recipe import IRF_QONNX, PIXEL_QONNX, RECIPES, make_model
-from flimfpga.train.layers import Dense
+from flimfpga.train.layers import DenseLayer
 from flimfpga.train.loop import seeded
 from flimfpga.train.mixer import MixerShape
 from flimfpga.train.transformer import TransformerShape
@@ -86,7 +86,7 @@ def test_a_node_without_an_exact_form_is_refused(module, node):
 
 def test_corrected_biases_keep_the_mean_output_through_coarse_weights():
     with seeded(0):
-        layer, x = Dense(200, 4), 1 + 0.1 * torch.randn(500, 200)
+        layer, x = DenseLayer(200, 4), 1 + 0.1 * torch.randn(500, 200)
     before = layer(x).mean(0)
     layer.weight_quantizer = quantizer(Format(4, 3))
     assert (layer(x).mean(0) - before).abs().max() > 0.1

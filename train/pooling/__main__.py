@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from flimfpga.train.pooling.examples import Examples
+from flimfpga.train.pooling.examples import ImageExamples
 from flimfpga.train.pooling.loop import fit
 from flimfpga.train.pooling.network import PoolingNetwork
 
@@ -22,7 +22,7 @@ def main(arguments: list[str] | None = None) -> None:
     torch.set_num_threads(1)  # The tensors are too small to share, and the result then does not depend on the cores.
     torch.manual_seed(options.seed)
     rng, network = np.random.default_rng(options.seed), PoolingNetwork()
-    fit(network, Examples.draw(options.samples, rng), options.steps, rng)
+    fit(network, ImageExamples.draw(options.samples, rng), options.steps, rng)
     network.export().save(options.output)
 
 

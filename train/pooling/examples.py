@@ -13,7 +13,7 @@ from flimfpga.pooling.configuration import Contrast, entry_settings
 from flimfpga.pooling.reference import ONE, enter
 from flimfpga.pooling.settings import PROJECTION_FRAC, SHARE_FRAC, SPACINGS, Guide
 from flimfpga.train.pooling.patterns import SIDE, log_uniform
-from flimfpga.train.pooling.samples import TAUS_NS, Sample, draw_camera, draw_sample
+from flimfpga.train.pooling.samples import TAUS_NS, SampleImage, draw_camera, draw_sample
 
 _NOISE_SCALE = 64
 _SAMPLES_A_CAMERA = 40
@@ -40,7 +40,7 @@ class Plane(IntEnum):
     TAG_BEYOND = LIT + 10  # what a tap sees here once it has crossed a border
 
 
-def _example(sample: Sample, rng: Generator) -> tuple[np.ndarray, np.ndarray, float]:
+def _example(sample: SampleImage, rng: Generator) -> tuple[np.ndarray, np.ndarray, float]:
     """Its planes, its survey's sums and its typical counts a pixel."""
     camera = sample.camera
     usual, changed = camera.record(sample.usual_light, rng), (sample.light != sample.usual_light).any(-1)
@@ -83,7 +83,7 @@ def _example(sample: Sample, rng: Generator) -> tuple[np.ndarray, np.ndarray, fl
 
 
 @dataclass(frozen=True, eq=False)
-class Examples:
+class ImageExamples:
     """In the order of their `counts` a pixel. `planes` is (examples, planes, Y, X), and `sums` are their surveys'."""
 
     planes: np.ndarray
@@ -91,7 +91,7 @@ class Examples:
     counts: np.ndarray
 
     @classmethod
-    def draw(cls, count: int, rng: Generator) -> "Examples":
+    def draw(cls, count: int, rng: Generator) -> "ImageExamples":
         cameras = [draw_camera(rng) for _ in range(count // _SAMPLES_A_CAMERA + 1)]
         planes, sums, counts = np.empty((count, Plane.TAG_BEYOND + 1, SIDE, SIDE), np.float32), [], np.empty(count)
         for k in trange(count, desc="samples", disable=None, leave=False):

@@ -6,9 +6,9 @@ from torch import Tensor
 from tqdm import trange
 
 from flimfpga.pooling.settings import Guide
-from flimfpga.train.layers import Dense
+from flimfpga.train.layers import DenseLayer
 from flimfpga.train.optimizer import Soap
-from flimfpga.train.pooling.examples import Examples, Plane
+from flimfpga.train.pooling.examples import ImageExamples, Plane
 from flimfpga.train.pooling.network import SHAPE_UNIT, PoolingNetwork
 
 _BATCH, _RATE, _WARM_UP_STEPS, _GRADIENT_LIMIT = 6, 0.011, 30, 0.3
@@ -53,10 +53,10 @@ def losses(network: PoolingNetwork, planes: Tensor, features: Tensor, counts: Te
     return overall + _DETAIL_WEIGHT * (detail - overall) + _HALO_WEIGHT * halo, honesty
 
 
-def fit(network: PoolingNetwork, examples: Examples, steps: int, rng: np.random.Generator) -> None:
+def fit(network: PoolingNetwork, examples: ImageExamples, steps: int, rng: np.random.Generator) -> None:
     """Train in place, at a learning rate that falls straight to zero."""
     parameters = list(network.parameters())
-    optimizer = Soap(module for module in network.modules() if isinstance(module, Dense))
+    optimizer = Soap(module for module in network.modules() if isinstance(module, DenseLayer))
     for step in trange(steps, desc="pooling", disable=None, leave=False):
         network.zero_grad()
         for one in network.passes:

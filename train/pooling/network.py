@@ -29,7 +29,7 @@ from flimfpga.pooling.settings import (
     Guide,
 )
 from flimfpga.pooling.survey import FEATURES
-from flimfpga.train.layers import Dense
+from flimfpga.train.layers import DenseLayer
 
 SHAPE_UNIT = 1 << SHAPE_FRAC - LOG_FRAC
 _SURVEY_WIDTHS = FEATURES, 24, 10
@@ -101,7 +101,7 @@ class _Differences(torch.autograd.Function):
         return total, None, None
 
 
-def _matrix(layer: Dense) -> Tensor:
+def _matrix(layer: DenseLayer) -> Tensor:
     """Its weights, over a last row of biases."""
     assert layer.bias is not None
     return torch.vstack([layer.weight, layer.bias])
@@ -121,7 +121,7 @@ class _Pass(nn.Module):
     def __init__(self, spacing: int) -> None:
         super().__init__()
         self.spacing, self.leak = spacing, 0.0
-        self.hidden, self.choices = Dense(INPUTS, UNITS, gain=0.8), Dense(UNITS, CHOICES, gain=0.2)
+        self.hidden, self.choices = DenseLayer(INPUTS, UNITS, gain=0.8), DenseLayer(UNITS, CHOICES, gain=0.2)
 
     def integer_form(self) -> tuple[Tensor, Tensor, Tensor]:
         """The weights of both layers, and this pass's part of the `OFFSETS`."""
@@ -176,8 +176,8 @@ class PoolingNetwork(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.passes = [_Pass(spacing) for spacing in SPACINGS]
-        inner = [Dense(a, b, gain=0.7) for a, b in pairwise(_SURVEY_WIDTHS)]
-        self.survey = [*inner, Dense(_SURVEY_WIDTHS[-1], len(SPACINGS) * OFFSETS, gain=0.1)]
+        inner = [DenseLayer(a, b, gain=0.7) for a, b in pairwise(_SURVEY_WIDTHS)]
+        self.survey = [*inner, DenseLayer(_SURVEY_WIDTHS[-1], len(SPACINGS) * OFFSETS, gain=0.1)]
         self.trained = nn.ModuleList([*self.passes, *self.survey])
 
     def forward(self, planes: Tensor, tags: Tensor, features: Tensor) -> list[Tensor]:

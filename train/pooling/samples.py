@@ -16,7 +16,7 @@ WINDOWS = 16
 
 
 @dataclass(frozen=True)
-class Camera:
+class WindowResponses:
     """`responses` is (TAUS_NS, WINDOWS), for one photon. `flat` is the same for light without a decay."""
 
     responses: np.ndarray
@@ -37,21 +37,21 @@ class Camera:
 
 
 @dataclass(frozen=True)
-class Sample:
+class SampleImage:
     """`light` is the expected counts (Y, X, WINDOWS). Pixels mix only if their `tags` are equal, and not negative.
 
     A sample that `wraps` round has no borders, and stands for the inside of a large image. `usual_light` is the same
     without its rare objects, which a survey would miss.
     """
 
-    camera: Camera
+    camera: WindowResponses
     light: np.ndarray
     tags: np.ndarray
     wraps: bool
     usual_light: np.ndarray
 
 
-def draw_camera(rng: Generator) -> Camera:
+def draw_camera(rng: Generator) -> WindowResponses:
     instrument = PRESETS[rng.choice(["tcspc256", "iccd176", "spad64"], p=[0.7, 0.15, 0.15])]
     if instrument.detector is Detector.TCSPC:
         instrument = dataclasses.replace(instrument, bin_ns=rng.uniform(0.039, 0.0488))
@@ -62,7 +62,7 @@ def draw_camera(rng: Generator) -> Camera:
     starts = np.searchsorted(density, density[-1] * np.arange(WINDOWS) / WINDOWS)
     flat = (np.diff(starts, append=instrument.bins) / instrument.bins).astype(np.float32)
     noisy = instrument.detector is Detector.ICCD or rng.random() < 0.15
-    return Camera(
+    return WindowResponses(
         responses=np.add.reduceat(curves, starts, 1),
         flat=flat,
         dark_variance=flat * np.float32(noisy * log_uniform(rng, 0.5, 100)),
@@ -114,7 +114,7 @@ def _layers(rng: Generator, wraps: bool) -> list[tuple[np.ndarray, np.ndarray]]:
     return layers
 
 
-def _decays(camera: Camera, states: np.ndarray, rng: Generator) -> np.ndarray:
+def _decays(camera: WindowResponses, states: np.ndarray, rng: Generator) -> np.ndarray:
     """The state moves one lifetime, the shares of two, or both."""
     low, high = np.log(camera.taus_ns)
     kind = rng.choice(["single", "shares", "both"], p=[0.45, 0.35, 0.2])
@@ -128,7 +128,7 @@ def _decays(camera: Camera, states: np.ndarray, rng: Generator) -> np.ndarray:
     return share * camera.shapes(short) + (1 - share) * camera.shapes(np.array(long))
 
 
-def _unrelated_pixels(camera: Camera, rng: Generator) -> np.ndarray:
+def _unrelated_pixels(camera: WindowResponses, rng: Generator) -> np.ndarray:
     low, high = camera.taus_ns
     first, second = camera.shapes(
         np.log(rng.uniform(low / 3, [[[high / rng.uniform(1, 4)]], [[high]]], (2, SIDE, SIDE)))
@@ -137,7 +137,7 @@ def _unrelated_pixels(camera: Camera, rng: Generator) -> np.ndarray:
     return (share * first + (1 - share) * second) * np.exp(rng.normal(0, rng.uniform(0, 0.3), share.shape))
 
 
-def _with_specks(camera: Camera, light: np.ndarray, rng: Generator) -> np.ndarray:
+def _with_specks(camera: WindowResponses, light: np.ndarray, rng: Generator) -> np.ndarray:
     cover = ndimage.gaussian_filter(1.0 * (specks(rng) > 0), rng.choice([0, rng.uniform(0.4, 1)]))[..., None]
     shape = camera.shapes(np.array(rng.uniform(*np.log(camera.taus_ns))))
     other = shape * light.sum(-1, keepdims=True) * np.exp(rng.choice([0, rng.normal(0.3, 0.5)]))
@@ -157,7 +157,7 @@ def _tags(rng: Generator, independent: bool) -> np.ndarray:
     return ((x if rng.random() < 0.5 else y) < SIDE // 2) * int(choice > 0.9)
 
 
-def draw_sample(camera: Camera, rng: Generator) -> Sample:
+def draw_sample(camera: WindowResponses, rng: Generator) -> SampleImage:
     independent, wraps = rng.random() < 0.06, rng.random() < 0.65
     if independent:
         light = _unrelated_pixels(camera, rng)
@@ -176,4 +176,4 @@ def draw_sample(camera: Camera, rng: Generator) -> Sample:
     photons = max(photons, np.sqrt(camera.dark_variance.sum()))
     usual = (light * (photons / typical)).astype(np.float32)
     light = _with_specks(camera, usual, rng) if rng.random() < 0.15 + 0.3 * (photons > 200) else usual
-    return Sample(camera, light, _tags(rng, independent), wraps, usual)
+    return SampleImage(camera, light, _tags(rng, independent), wraps, usual)
