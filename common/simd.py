@@ -126,10 +126,6 @@ class Value:
         name, builder = f"llvm.ctlz.v{LANES}i32", self.builder
         return self.apply(lambda x: call(builder, name, _REGISTER, x, cgutils.true_bit)) ^ 31
 
-    def turn(self, bits: "Value") -> "Value":
-        """Rotate a row: by `HALF_BITS` to swap the halves of a pair, or by 0."""
-        return self.apply(lambda x, n: call(self.builder, f"llvm.fshl.v{LANES}i32", _REGISTER, x, x, n), bits)
-
     def by_halves(self, emit: Callable[..., ir.Value], *others: "Value | int") -> "Value":
         """Like `apply`, but `emit` sees each half of a pair as a lane of its own."""
         cast = self.builder.bitcast
@@ -156,6 +152,28 @@ class Value:
 def join(lower: Value, upper: Value) -> Value:
     """The pair of the lower half of one row and the upper half of another."""
     return lower & LOWER | upper & UPPER
+
+
+def saturated_pair(lower: Value, upper: Value, lows: Value, highs: Value) -> Value:
+    """The pair of two rows, clipped to pairs of signed limits."""
+    builder = lower.builder
+    if not PACK:
+        return join(
+            *(
+                row.clip(lows >> HALF_BITS, highs >> HALF_BITS) << HALF_BITS * half
+                for half, row in enumerate((lower, upper))
+            )
+        )
+    # Within each 128 bits, x86 packs four codes of one row and then four of the other.
+    order = ir.Constant(ir.VectorType(_I32, 2 * LANES), [k // 8 * 8 + k % 8 // 2 + k % 2 * 4 for k in range(2 * LANES)])
+
+    def emit(a: ir.Value, b: ir.Value, low: ir.Value, high: ir.Value) -> ir.Value:
+        codes = call(builder, PACK, _HALVES, a, b)
+        for name, limit in ("smax", low), ("smin", high):
+            codes = call(builder, f"llvm.{name}.v{2 * LANES}i16", _HALVES, codes, builder.bitcast(limit, _HALVES))
+        return builder.bitcast(builder.shuffle_vector(codes, codes, order), _REGISTER)
+
+    return lower.apply(emit, upper, lows, highs)
 
 
 class Variable:

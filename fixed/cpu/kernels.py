@@ -4,7 +4,8 @@ They check no bounds: `engine.py` does. Their loops are `staged` whole, as Numba
 """
 
 import contextlib
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ from flimfpga.fixed.pixels import DARK_FRAC, Flag, Output
 _entry_point = kernel(
     blocks, encoding, formats, front_end, gather, network, normalise, pixels, simd, steps, tiles, windows
 )
+_GROUP = max(32 // BLOCK, 1)  # Blocks that take each instruction in turn, so that one's delays hide behind the other.
 
 
 class Scratch(NamedTuple):
@@ -37,9 +39,10 @@ class Scratch(NamedTuple):
 
     @classmethod
     def of(cls, *, rows: int = 0, windows: int = 0, codes: int = 0) -> "Scratch":
-        sizes = np.array([rows, windows + 1, LANES, codes // 2 + SQUARE]) * BLOCK
-        memory = np.zeros(sizes.sum() + LINE_BYTES, np.int32)
-        return cls(*np.split(memory[-memory.ctypes.data % LINE_BYTES // memory.itemsize :], sizes.cumsum()[:-1]))
+        a, b, c, d = itertools.accumulate(BLOCK * n for n in (rows * _GROUP, windows + 1, LANES, codes // 2 + SQUARE))
+        memory = np.zeros(d + LINE_BYTES, np.int32)
+        memory = memory[-memory.__array_interface__["data"][0] % LINE_BYTES // memory.itemsize :]
+        return cls(memory[:a], memory[a:b], memory[b:c], memory[c:])
 
 
 class Words(NamedTuple):
@@ -85,34 +88,70 @@ def _copy_rows(rows: Pointer, count: Value, planes: Pointer, stride: Value) -> N
         (planes + index * stride).store((rows + index * BLOCK).load())
 
 
+_Stage = Callable[[Value, Value, Pointer], None]  # Takes a block's first pixel, how many it has, and its memory.
+
+
+def _around_program(program: Any, pixels: Value, memory: Pointer, before: _Stage, after: _Stage) -> None:
+    size = _GROUP * BLOCK
+    with loop((pixels + (size - 1)) // size) as group:
+        count = (pixels - group * size).at_most(size)
+
+        def on_each_block(stage: _Stage) -> None:
+            with _each_block(count) as (first, some):
+                stage(group * size + first, some, memory + first * program.rows)
+
+        on_each_block(before)
+        network.execute(program, memory, (count + (BLOCK - 1)) // BLOCK)
+        on_each_block(after)
+
+
 def _estimate(
-    estimator: Any, settings: Any, light: Value, first: Value, count: Value, scratch: Any, codes: Pointer
-) -> Value:
-    """Run the network on a block whose decay is in place and whose `light` is a logarithm, and return its verdict."""
-    program, memory, width = estimator.program, scratch.memory, estimator.width
-    brightness = (light - settings.brightness_offset).clip(settings.least_brightness, settings.most_brightness)
-    (memory + program.inputs[1]).store(brightness)
-    with when(estimator.contexts, "!=", 0):
-        spare = scratch.spare.view(types.int16)
-        blocks.load(estimator.context, estimator.contexts, first, width, spare, memory + program.inputs[2])
-    network.execute(program, memory)
-    blocks.unload(program, memory, count, count.like(len(Output)), codes + first * len(Output))
+    estimator: Any,
+    settings: Any,
+    pixels: Value,
+    scratch: Any,
+    codes: Pointer,
+    flags: Pointer,
+    enter: Callable[[Value, Value, Pointer], tuple[Value, Value]],
+) -> None:
+    """Run the network. `enter` puts a block's decay where it is told to, and returns its log light and its flags."""
+    program = estimator.program
 
-    def output(which: Output) -> Value:
-        place = program.outputs[which.value]
-        return ((memory + (place >> 1)).load() << ((place & 1) ^ 1) * HALF_BITS) >> HALF_BITS
+    def before(first: Value, count: Value, memory: Pointer) -> None:
+        light, known = enter(first, count, memory + program.inputs[0])
+        write_row(known, count, flags + first, scratch.square)
+        brightness = (light - settings.brightness_offset).clip(settings.least_brightness, settings.most_brightness)
+        (memory + program.inputs[1]).store(brightness)
+        with when(estimator.contexts, "!=", 0):
+            spare = scratch.spare.view(types.int16)
+            blocks.load(
+                estimator.context, estimator.contexts, first, estimator.width, spare, memory + program.inputs[2]
+            )
 
-    short = output(Output.LOG_TAU_AMP).choose("<", settings.shortest_tau, Flag.OUT_OF_RANGE.value, 0)
-    outside = output(Output.LOG_TAU_INT).choose(">", settings.longest_tau, Flag.OUT_OF_RANGE.value, short)
-    return outside | output(Output.NO_DECAY).choose(">", 0, Flag.NO_DECAY.value, 0)
+    def after(first: Value, count: Value, memory: Pointer) -> None:
+        blocks.unload(program, memory, count, count.like(len(Output)), codes + first * len(Output))
+
+        def output(which: Output) -> Value:
+            place = program.outputs[which.value]
+            return ((memory + (place >> 1)).load() << ((place & 1) ^ 1) * HALF_BITS) >> HALF_BITS
+
+        short = output(Output.LOG_TAU_AMP).choose("<", settings.shortest_tau, Flag.OUT_OF_RANGE.value, 0)
+        outside = output(Output.LOG_TAU_INT).choose(">", settings.longest_tau, Flag.OUT_OF_RANGE.value, short)
+        verdict = outside | output(Output.NO_DECAY).choose(">", 0, Flag.NO_DECAY.value, 0)
+        write_row(read_row(flags + first, count, scratch.square) | verdict, count, flags + first, scratch.square)
+
+    _around_program(program, pixels, scratch.memory, before, after)
 
 
 @staged
 def _evaluate(program: Any, codes: Pointer, total: Value, width: Value, scratch: Any, out: Pointer) -> None:
-    with _each_block(total) as (first, count):
-        blocks.load(codes, total, first, width, scratch.spare.view(types.int16), scratch.memory + program.inputs[0])
-        network.execute(program, scratch.memory)
-        blocks.unload(program, scratch.memory, count, program.output_count, out + first * program.output_count)
+    def before(first: Value, _: Value, memory: Pointer) -> None:
+        blocks.load(codes, total, first, width, scratch.spare.view(types.int16), memory + program.inputs[0])
+
+    def after(first: Value, count: Value, memory: Pointer) -> None:
+        blocks.unload(program, memory, count, program.output_count, out + first * program.output_count)
+
+    _around_program(program, total, scratch.memory, before, after)
 
 
 @_entry_point
@@ -158,14 +197,13 @@ def signals(
 def _run(
     given: Any, settings: Any, estimator: Any, scratch: Any, codes: Pointer, totals: Pointer, flags: Pointer
 ) -> None:
-    with _each_block(given.pixels) as (first, count):
+    def enter(first: Value, count: Value, decay: Pointer) -> tuple[Value, Value]:
         total, clipped = _gather(given, settings, first, count, scratch)
         write_row(total, count, totals + first, scratch.square)
         known = clipped | total.choose("<", settings.least_light, Flag.TOO_DIM.value, 0)
-        decay = scratch.memory + estimator.program.inputs[0]
-        light = normalise.share_out(settings, scratch.signal, total, decay, scratch.square)
-        verdict = _estimate(estimator, settings, light, first, count, scratch, codes)
-        write_row(known | verdict, count, flags + first, scratch.square)
+        return normalise.share_out(settings, scratch.signal, total, decay, scratch.square), known
+
+    _estimate(estimator, settings, given.pixels, scratch, codes, flags, enter)
 
 
 @_entry_point
@@ -186,20 +224,18 @@ def _run_pooled(
     photons: Pointer,
     flags: Pointer,
 ) -> None:
-    with _each_block(pixel_count) as (first, count):
+    def enter(first: Value, count: Value, decay: Pointer) -> tuple[Value, Value]:
         total = Variable(count.like(0).broadcast())
         with loop(settings.windows) as window:
             signal = read_row(planes + (window * stride + first), count, scratch.square) << DARK_FRAC
             (scratch.signal + window * BLOCK).store(signal)
             total.value = total.value + signal
-        decay = scratch.memory + estimator.program.inputs[0]
         normalise.share_out(settings, scratch.signal, total.value, decay, scratch.square)
         light = read_row(photons + first, count, scratch.square)
-        known = read_row(flags + first, count, scratch.square) | light.choose(
-            "<", settings.least_light, Flag.TOO_DIM.value, 0
-        )
-        verdict = _estimate(estimator, settings, light, first, count, scratch, codes)
-        write_row(known | verdict, count, flags + first, scratch.square)
+        dim = light.choose("<", settings.least_light, Flag.TOO_DIM.value, 0)
+        return light, read_row(flags + first, count, scratch.square) | dim
+
+    _estimate(estimator, settings, pixel_count, scratch, codes, flags, enter)
 
 
 @_entry_point

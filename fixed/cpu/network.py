@@ -1,5 +1,8 @@
 """The part of the kernel that runs a program on one block of pixels. `program.py` describes the instructions."""
 
+import functools
+import itertools
+from collections.abc import Callable
 from typing import Any
 
 from numba import types
@@ -7,7 +10,6 @@ from numba import types
 from flimfpga.common.simd import (
     BLOCK,
     BOTH,
-    HALF_BITS,
     LOWER,
     PAGE,
     Pointer,
@@ -15,31 +17,32 @@ from flimfpga.common.simd import (
     Variable,
     join,
     loop,
+    saturated_pair,
     when,
 )
-from flimfpga.fixed.cpu.program import Opcode
+from flimfpga.fixed.cpu.program import Kind, Opcode, tile_opcode
 from flimfpga.fixed.cpu.tiles import TILE_SIZES
 from flimfpga.fixed.steps import TABLE_ENTRIES
 
 
 class _Machine:
-    def __init__(self, program: Any, memory: Pointer) -> None:
+    def __init__(self, program: Any, memory: Pointer, start: Value) -> None:
         self._code, self._table, self._memory = program.code, program.table, memory
-        self._position = Variable(program.instructions.like(0))
+        self.position = Variable(start)
 
     def word(self) -> Value:
-        position = self._position.value
-        self._position.value = position + 1
+        position = self.position.value
+        self.position.value = position + 1
         return self._code[position]
 
     def _row(self) -> Pointer:
         return self._memory + self.word()
 
-    def _turned(self) -> Value:
-        return self._row().load().turn(self.word())
+    def _at_place(self) -> Value:
+        return (self._memory.view(types.int16) + self.word()).view(types.int32).load()
 
     def pair(self) -> None:
-        joined = join(self._turned(), self._turned())
+        joined = join(self._at_place(), self._at_place())
         self._row().store(joined)
 
     def look_up(self) -> None:
@@ -62,41 +65,49 @@ class _Machine:
             result.value = pages.choose_halves("==", page * (PAGE * BOTH), found_here, result.value)
         target.store(result.value)
 
-    def tile(self, size: int) -> None:
+    def tile(self, size: int, kind: Kind) -> None:
         sums = [Variable(self.word().broadcast()) for _ in range(size)]
         with loop(self.word()):
             common = self._row().load()
             for total in sums:
                 total.value = total.value.add_products(common, self.word())
-        with loop(self.word()):
-            for total in sums:
-                total.value = total.value.add_products(self._row().load(), self.word())
-        with loop(self.word()):
-            for total in sums:
-                total.value = total.value.add_products(self._turned() & self.word(), self._row().load())
+        if kind >= Kind.OWN:
+            with loop(self.word()):
+                for total in sums:
+                    total.value = total.value.add_products(self._row().load(), self.word())
+        if kind == Kind.ANY:
+            with loop(self.word()):
+                for total in sums:
+                    total.value = total.value.add_products(self._at_place() & self.word(), self._row().load())
+            with when(excess := self.word(), "!=", 0):
+                for total in sums:
+                    total.value = (total.value - (excess - 1)).at_most(excess ^ (1 << 31) - 1) + (excess - 1)
+        shift, parity, lows, highs = (self.word() for _ in range(4))
 
-        shift, low, high = self.word(), self.word(), self.word()
-        half = (shift.like(1) << shift) >> 1
-
-        def ready_to_shift(total: Variable) -> Value:
-            # Saturating first leaves room for the half. It is one less where the result is even, so ties go there.
-            clipped = total.value.clip(low << shift, high << shift)
-            raised = clipped + (half - 1).at_least(0)
-            return (clipped & (half << 1)).choose("==", 0, raised, raised + 1)
+        def rounded(total: Variable) -> Value:
+            # With the bias, an odd result makes up a whole half, so ties go to the even one.
+            return (total.value + ((total.value >> shift) & parity)) >> shift
 
         for lower, upper in zip(sums[::2], sums[1::2], strict=True):
-            pair = join(ready_to_shift(lower) >> shift, ready_to_shift(upper) << (shift.like(HALF_BITS) - shift))
-            self._row().store(pair)
+            self._row().store(saturated_pair(rounded(lower), rounded(upper), lows, highs))
 
 
-def execute(program: Any, memory: Pointer) -> None:
-    machine = _Machine(program, memory)
+def execute(program: Any, memory: Pointer, blocks: Value) -> None:
+    """On the memory of some `blocks`, which lie one after the other."""
+    start = Variable(blocks.like(0))
+
+    def on_each_block(instruction: Callable[[_Machine], None]) -> None:
+        first = start.value + 1
+        with loop(blocks) as block:
+            machine = _Machine(program, memory + block * (program.rows * BLOCK), first)
+            instruction(machine)
+            start.value = machine.position.value
+
+    instructions: dict[int, Callable[[_Machine], None]] = {Opcode.PAIR: _Machine.pair, Opcode.LOOK_UP: _Machine.look_up}
+    for size, kind in itertools.product(TILE_SIZES, Kind):
+        instructions[tile_opcode(size, kind)] = functools.partial(_Machine.tile, size=size, kind=kind)
     with loop(program.instructions):
-        opcode = machine.word()
-        for size in TILE_SIZES:
-            with when(opcode, "==", Opcode.TILE + size):
-                machine.tile(size)
-        with when(opcode, "==", Opcode.PAIR.value):
-            machine.pair()
-        with when(opcode, "==", Opcode.LOOK_UP.value):
-            machine.look_up()
+        opcode = program.code[start.value]
+        for number, instruction in instructions.items():
+            with when(opcode, "==", int(number)):
+                on_each_block(instruction)

@@ -3,13 +3,19 @@
 The kernel's memory is a list of rows, each holding a pair of values for every pixel of a block. A program is 32-bit
 words, in which a row is named by its offset. Each instruction starts with its `Opcode`:
 
-    PAIR     twice (row, turn), target        a new pair from halves of two rows, each rotated by `turn` bits
+    PAIR     place, place, target             a new pair: the lower half at one place, and the upper at the other
     LOOK_UP  row, lowest code, its entry, entries, target
-    TILE + n n biases,
+    a tile of n sums, with an opcode for each n and each `Kind`:
+             n biases,
              count × (row, n pairs of weights)           operands that the sums have in common
-             count × n × (row, pair of weights)          each sum's own operands
-             count × n × (row, turn, mask, row)          products: the first row is rotated and masked
-             shift, low, high, n / 2 targets
+             count × n × (row, pair of weights)          each sum's own operands, from `Kind.OWN` on
+             count × n × (place, mask, row), excess      products, only in `Kind.ANY`
+             shift, 1 if there is one, pair of lows, pair of highs, n / 2 targets
+
+A place counts 16-bit halves, so one beside a row's start reads that row with its halves moved over.
+
+Each bias includes what rounds its sum: just under half of the last bit that is kept. Where that could overflow, the
+`excess` is that half, and otherwise 0.
 """
 
 import functools
@@ -24,14 +30,26 @@ import numpy as np
 
 from flimfpga.common.simd import BLOCK, HALF_BITS, LANES, LOWER
 from flimfpga.fixed.cpu.tiles import group, is_common, tile_size
-from flimfpga.fixed.graph import Graph
-from flimfpga.fixed.steps import TABLE_ENTRIES, Lookup, Sum, flatten
+from flimfpga.fixed.graph import ACCUMULATOR_BITS, Graph
+from flimfpga.fixed.steps import TABLE_ENTRIES, WORD, Lookup, Sum, flatten
 
 
 class Opcode(IntEnum):
     PAIR = 0
     LOOK_UP = 1
     TILE = 2
+
+
+class Kind(IntEnum):
+    """Of tile. Each has code of its own, since the plainer ones then keep all their sums in registers."""
+
+    COMMON = 0
+    OWN = 1
+    ANY = 2
+
+
+def tile_opcode(size: int, kind: Kind) -> int:
+    return Opcode.TILE + size // 2 * len(Kind) + kind
 
 
 class Program(NamedTuple):
@@ -77,13 +95,28 @@ class _Bias(NamedTuple):
     weights: list[int]
 
 
-_Word = int | _Row | _Bias
+class _Place(NamedTuple):
+    row: _Row
+    halves: int
+
+
+_Word = int | _Row | _Place | _Bias
 _Half = tuple[_Row, int]
 
 
 def _in_twos(items: Sequence) -> Iterable[tuple]:
     """Consecutive pairs. An odd item out is paired with itself."""
     return itertools.zip_longest(items[::2], items[1::2], fillvalue=items[-1]) if items else ()
+
+
+def _rows(words: Iterable[_Word]) -> Iterable[_Row]:
+    return (word.row if isinstance(word, _Place) else word for word in words if isinstance(word, _Row | _Place))
+
+
+def _encoded(word: _Word, places: dict[_Row, int]) -> int:
+    if isinstance(word, _Place):
+        return 2 * places[word.row] * BLOCK + word.halves
+    return places[word] * BLOCK if isinstance(word, _Row) else word.value if isinstance(word, _Bias) else word
 
 
 def _pair(lower: int, upper: int) -> int:
@@ -124,16 +157,22 @@ class _Compiler:
     def _paired(self, lower: _Half, upper: _Half) -> _Row:
         if (lower, upper) not in self._pairs:
             target = self._pairs[lower, upper] = _Row()
-            turns = lower[1] * HALF_BITS, (1 - upper[1]) * HALF_BITS
-            self.instructions.append([Opcode.PAIR, lower[0], turns[0], upper[0], turns[1], target])
+            self.instructions.append([Opcode.PAIR, _Place(*lower), _Place(upper[0], upper[1] - 1), target])
         return self._pairs[lower, upper]
 
     def _products(self, step: Sum) -> list[tuple[_Word, ...]]:
-        masks: dict[tuple[_Row, int, _Row], int] = defaultdict(int)
+        masks: dict[tuple[_Place, _Row], int] = defaultdict(int)
         for pair in step.products:
             (a, half_a), (b, half_b) = (self.homes[value] for value in pair)
-            masks[a, (half_a ^ half_b) * HALF_BITS, b] |= LOWER << half_b * HALF_BITS
-        return [(a, turn, mask, b) for (a, turn, b), mask in masks.items()]
+            masks[_Place(a, half_a - half_b), b] |= LOWER << half_b * HALF_BITS
+        return [(a, mask, b) for (a, b), mask in masks.items()]
+
+    def _largest(self, step: Sum) -> int:
+        def size(value: int) -> int:
+            return max(map(abs, self._ranges.get(value, (WORD.low,))))
+
+        products = sum(size(a) * size(b) for a, b in step.products)
+        return step.bias + sum(size(value) * abs(weight) for value, weight in step.terms) + products
 
     def tile(self, sums: Sequence[Sum]) -> None:
         size = tile_size(len(sums))
@@ -167,15 +206,23 @@ class _Compiler:
             else:
                 common.append((self._paired(a, b), *map(_pair, weights[a[0]][a[1]], weights[b[0]][b[1]])))
 
+        shift, low, high = sums[0].shift, sums[0].low, sums[0].high
+        half = (1 << shift) >> 1
+        fits = all(self._largest(step) + half < 1 << ACCUMULATOR_BITS - 1 for step in sums)
+        products, lift = [*map(self._products, sums), *[[]] * padding], max(half - 1, 0)
+        kind = Kind.ANY if any(products) or not fits else Kind.OWN if any(own) else Kind.COMMON
+        parts = (
+            _rounds([common], ()),
+            _rounds(own, (self._idle, 0)),
+            [*_rounds(products, (_Place(self._idle, 0), 0, self._idle)), 0 if fits else half],
+        )
         self.instructions.append(
             [
-                Opcode.TILE + size,
-                *(_Bias(step.bias, constants) for step, constants in zip(sums, folded, strict=True)),
+                tile_opcode(size, kind),
+                *(_Bias(step.bias + lift, constants) for step, constants in zip(sums, folded, strict=True)),
                 *[0] * padding,
-                *_rounds([common], ()),
-                *_rounds(own, (self._idle, 0)),
-                *_rounds([*map(self._products, sums), *[[]] * padding], (self._idle, 0, 0, self._idle)),
-                *(sums[0].shift, sums[0].low, sums[0].high),
+                *itertools.chain(*parts[: kind + 1]),
+                *(shift, min(shift, 1), _pair(low, low), _pair(high, high)),
                 *targets,
             ]
         )
@@ -184,7 +231,7 @@ class _Compiler:
 
     def place(self, outputs: list[_Half]) -> dict[_Row, int]:
         """Each row's index in memory. Dead rows are reused, latest first, which keeps the block in the first cache."""
-        used = [dict.fromkeys(word for word in words if isinstance(word, _Row)) for words in self.instructions]
+        used = [dict.fromkeys(_rows(words)) for words in self.instructions]
         last_use = {row: index for index, rows in enumerate(used) for row in rows}
         last_use |= dict.fromkeys([self._idle, *(row for row, _ in outputs)], len(used))
         places = {row: index for index, row in enumerate([self._idle, *itertools.chain(*self.inputs)])}
@@ -211,18 +258,15 @@ def compile_graph(graph: Graph, groups: tuple[range, ...], constants: range = ra
     words = list(itertools.chain(*compiler.instructions))
     constant_rows = {compiler.homes[value][0] for value in constants}
     biases = {index: word for index, word in enumerate(words) if isinstance(word, _Bias)}
-    code = [places[w] * BLOCK if isinstance(w, _Row) else w.value if isinstance(w, _Bias) else w for w in words]
     program = Program(
-        code=np.array(code, np.int64).astype(np.int32),
+        code=np.array([_encoded(word, places) for word in words], np.int64).astype(np.int32),
         instructions=len(compiler.instructions),
         table=np.pad(steps.table, (0, TABLE_ENTRIES)).astype(np.int16),
         inputs=np.array([places[rows[0]] * BLOCK for rows in compiler.inputs], np.int64),
-        outputs=np.array([2 * places[row] * BLOCK + half for row, half in outputs], np.int64),
+        outputs=np.array([_encoded(_Place(*output), places) for output in outputs], np.int64),
         output_count=len(outputs),
-        rows=max(places.values()) + 1,
-        reads_constants=int(
-            any(isinstance(word, _Row) and word in constant_rows for word in (*words, *(row for row, _ in outputs)))
-        ),
+        rows=max(places.values()) + 2,  # A place may reach into the row after.
+        reads_constants=int(not constant_rows.isdisjoint([*_rows(words), *(row for row, _ in outputs)])),
     )
     weights = np.array([bias.weights for bias in biases.values()], np.int64).reshape(len(biases), len(constants))
     return ProgramTemplate(program, np.array(list(biases), np.intp), weights)
