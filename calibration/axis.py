@@ -10,8 +10,35 @@ import numpy as np
 from flimfpga.calibration.grid import Grid
 from flimfpga.calibration.irfs import Irfs
 from flimfpga.calibration.likelihood import Sampling, respond
+from flimfpga.common.compiled import kernel
 from flimfpga.fixed.windows import NO_WINDOW
 from flimfpga.physics.timing import Timing
+
+
+@kernel()
+def _interpolation(at: np.ndarray, gains: np.ndarray, table: np.ndarray, size: int) -> tuple:
+    """The sparse matrix of a `Sampling`, for bins that read a grid of `size` points `at` these places, by cubics."""
+    windows = table.max() + 1
+    first, following = np.full(windows, -1), np.empty(len(table), np.intp)  # Each window's bins, as a linked list.
+    for k in range(len(table) - 1, -1, -1):
+        if table[k] != NO_WINDOW:
+            following[k], first[table[k]] = first[table[k]], k
+    starts, entry_of, count = np.zeros(windows + 1, np.uint32), np.full(size, -1), 0
+    points, weights = np.empty(4 * len(table), np.uint32), np.zeros(4 * len(table))
+    for window in range(windows):
+        k = first[window]
+        while k >= 0:
+            whole = math.floor(at[k])
+            x = at[k] - whole
+            cubic = -x * (x - 1) * (x - 2), 3 * (x * x - 1) * (x - 2), -3 * x * (x + 1) * (x - 2), x * x * x - x
+            for tap in range(4):
+                point = (whole + tap - 1) % size
+                if entry_of[point] < starts[window]:
+                    entry_of[point], points[count], count = count, point, count + 1
+                weights[entry_of[point]] += cubic[tap] / 6 * gains[k]
+            k = following[k]
+        starts[window + 1] = count
+    return starts, points[:count], weights[:count]
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,18 +84,10 @@ class Axis:
 
     @functools.cached_property
     def sampling(self) -> Sampling:
-        grid, live = self.grid, self.live
-        at = grid.position(self.timing.times_ns[live])
-        whole = np.floor(at).astype(int)
-        x = at - whole
-        cubic = np.stack([-x * (x - 1) * (x - 2), 3 * (x * x - 1) * (x - 2), -3 * x * (x + 1) * (x - 2), x**3 - x]) / 6
-        keys = self.table[live].astype(int) * grid.points + (whole + np.arange(-1, 3)[:, None]) % grid.points
-        entries, entry = np.unique(keys.ravel(), return_inverse=True)
-        weights = cubic * (self.timing.exposure[live] * self.timing.bin_ns / grid.step_ns)
+        grid, timing = self.grid, self.timing
+        gains = timing.exposure * (timing.bin_ns / grid.step_ns)
         return Sampling(
-            np.searchsorted(entries, np.arange(self.windows + 1) * grid.points).astype(np.uint32),
-            (entries % grid.points).astype(np.uint32),
-            np.bincount(entry, weights.ravel()),
+            *_interpolation(grid.position(timing.times_ns), gains, self.table.astype(np.intp), grid.points),
             grid.step_ns,
             grid.period,
             self.bins if self.pedestal else self.exposure,
@@ -93,7 +112,7 @@ class Axis:
             return dataclasses.replace(self, table=numbered(np.arange(self.timing.bins), self.live))
         some = irfs.curves[irfs.spanning(5)]
         reach = round(irfs.edge_ns / self.grid.step_ns)
-        curves = np.vstack([np.roll(some[0], -reach), some, np.roll(some[-1], reach)])
+        curves = np.concatenate([np.roll(some[:1], -reach), some, np.roll(some[-1:], reach)])
         even = dataclasses.replace(self.each_bin(), timing=dataclasses.replace(self.timing, exposures=None))
         decays = even.responses(curves, [3 * irfs.edge_ns, taus_ns.min(), taus_ns.max()]).reshape(-1, self.timing.bins)
         shapes = np.maximum(decays / np.maximum(decays.sum(1, keepdims=True), 1e-9), 0) + 0.02 / self.timing.bins
@@ -111,5 +130,11 @@ class Axis:
 def numbered(runs: np.ndarray, live: np.ndarray) -> np.ndarray:
     """A table in which the live bins of each run share a window, and no window is empty."""
     table = np.full(len(runs), NO_WINDOW, np.int16)
-    table[live] = np.unique(runs[live], return_inverse=True)[1]
+    table[live] = compact(runs[live])[0]
     return table
+
+
+def compact(keys: np.ndarray) -> tuple[np.ndarray, int]:
+    """Small whole numbers, renumbered from 0 without gaps, and how many there are."""
+    used = np.bincount(keys) > 0
+    return (np.cumsum(used) - 1)[keys], int(used.sum())

@@ -5,8 +5,10 @@ Results are averages over the answers, so they change smoothly with the data, an
 
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +43,8 @@ class Lifetimes(NamedTuple):
 def lifetimes(light: np.ndarray, taus_ns: np.ndarray) -> Lifetimes:
     """From each component's light and lifetime, along the last axis. The pair has the same Σa·τⁿ up to n = 3."""
     light = light + 1e-30
-    amplitude, first, second, third = ((light * taus_ns ** (n - 1)).sum(-1) for n in range(4))
+    later = light * taus_ns
+    amplitude, first, second, third = np.array([light / taus_ns, light, later, later * taus_ns]).sum(-1)
     tau_amp = first / amplitude
     variance = second / amplitude - tau_amp**2
     single = variance < 1e-7 * tau_amp**2
@@ -54,10 +57,11 @@ def lifetimes(light: np.ndarray, taus_ns: np.ndarray) -> Lifetimes:
 
 def _mimicry(fits: Fits, *, varied: bool) -> np.ndarray:
     """The prior odds against a further component that mimics background, or scatter."""
-    present, timing = fits.light > 1e-3 * fits.light.sum((1, 2), keepdims=True), fits.sums.axis.timing
-    slow = np.interp(np.where(present, fits.taus_ns, 0).max((1, 2)) / timing.span_ns, _SLOW, (0, 1))
-    fast = np.interp(np.where(present, fits.taus_ns, np.inf).min((1, 2)) / fits.sums.limits_ns[0], _FAST, (1, 0))
-    return _MIMICRY_COST * (slow * (not varied) + fast) * (fits.taus_ns.shape[-1] > 1)
+    if fits.taus_ns.shape[-1] < 2:
+        return np.zeros(len(fits.cost))
+    shortest_ns, longest_ns = fits.extremes_ns
+    slow = 0 if varied else np.interp(longest_ns / fits.sums.axis.timing.span_ns, _SLOW, (0, 1))
+    return _MIMICRY_COST * (slow + np.interp(shortest_ns / fits.sums.limits_ns[0], _FAST, (1, 0)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +77,9 @@ class Answers:
 
     @functools.cached_property
     def costs(self) -> np.ndarray:
-        return np.array([each.cost + _mimicry(each, varied=self.varied) for each in self.fits]) + np.c_[self.odds]
+        return np.array(
+            [x.cost + _mimicry(x, varied=self.varied) + odds for x, odds in zip(self.fits, self.odds, strict=True)]
+        )
 
     @property
     def weights(self) -> np.ndarray:
@@ -115,36 +121,40 @@ def _propagated(fits: Fits) -> tuple[np.ndarray, np.ndarray]:
     """`Lifetimes` as (problems, 5), with their variances."""
     own = fits.places[0, INSTRUMENT:]
     light, taus = fits.light[:, 0], fits.taus_ns[:, 0]
-    nudges = 1e-5 * np.eye(len(own))[:, None]
+    nudges = 1e-5 * np.eye(len(own) + 1, len(own))[:, None]  # The last is none.
     unit = np.ones((len(light), len(own)))
     unit[:, ::2] = light.sum(1, keepdims=True) + 1e-30
-    values = np.stack(lifetimes(light, taus), -1)
-    moved = np.stack(lifetimes(light + nudges[..., ::2] * unit[:, :1], taus * np.exp(nudges[..., 1::2])), -1)
-    slopes = (moved - values) / (1e-5 * unit.T[..., None])
+    found = np.stack(lifetimes(light + nudges[..., ::2] * unit[:, :1], taus * np.exp(nudges[..., 1::2])), -1)
+    values = found[-1]
+    slopes = (found[:-1] - values) / (1e-5 * unit.T[..., None])
     return values, np.einsum("ipv,pij,jpv->pv", slopes, fits.covariance[:, own[:, None], own], slopes).clip(0)
 
 
 def strong_components(fits: Fits) -> tuple[np.ndarray, np.ndarray]:
     """The lifetimes and shares of the light of a few components that stand for all those of the first problem."""
-    light, logs = fits.light[0].ravel() + 1e-30, np.log(fits.taus_ns[0]).ravel()
-    light, logs = light[np.argsort(logs)], np.sort(logs)
+    pairs = sorted(zip(np.log(fits.taus_ns[0]).ravel().tolist(), fits.light[0].ravel().tolist(), strict=True))
+    logs, light = [log for log, _ in pairs], [each + 1e-30 for _, each in pairs]
+    total = sum(light)
     while len(light) > 1:
         # Merging two neighbours loses this much of the variance of the log lifetime, as a share of the light.
-        losses = light[1:] * light[:-1] / (light[1:] + light[:-1]) * np.diff(logs) ** 2 / light.sum()
-        at = int(losses.argmin())
-        if len(light) <= _MOST_STRONG and losses[at] > _LEAST_VARIETY:
+        loss, at = min(
+            (a * b / (a + b) * (logs[at + 1] - logs[at]) ** 2 / total, at) for at, (a, b) in enumerate(pairwise(light))
+        )
+        if len(light) <= _MOST_STRONG and loss > _LEAST_VARIETY:
             break
-        logs[at] = np.average(logs[at : at + 2], weights=light[at : at + 2])
-        light[at] += light[at + 1]
-        light, logs = np.delete(light, at + 1), np.delete(logs, at + 1)
-    return np.exp(logs), light / light.sum()
+        merged, log = light.pop(at + 1), logs.pop(at + 1)
+        light[at] += merged
+        logs[at] += (log - logs[at]) * merged / light[at]
+    return np.exp(logs), np.array(light) / total
 
 
 def one_more(fits: Fits, belief: Belief) -> Fits:
     """With a further component. The search starts from lifetimes that span the old ones, and reach shorter."""
     logs, count = np.log(fits.taus_ns), fits.taus_ns.shape[-1] + 1
-    shortest = np.maximum(np.minimum(logs.min(-1) - 0.5, logs.max(-1) - 1), np.log(fits.sums.limits_ns[0] / 1.5))
-    taus = np.exp(np.linspace(shortest, np.maximum(logs.max(-1) + 0.2, shortest + 0.7), count, axis=-1))
+    longest = logs.max(-1, keepdims=True)
+    shortest = np.minimum(logs.min(-1, keepdims=True) - 0.5, longest - 1)
+    shortest = np.maximum(shortest, math.log(fits.sums.limits_ns[0] / 1.5))
+    taus = np.exp(shortest + np.maximum(longest + 0.2 - shortest, 0.7) * (np.arange(count) / (count - 1)))
     shares = np.arange(1, count + 1) / (count * (count + 1) / 2)
     return fit(fits.sums, belief, taus, shares, start=fits.instrument)
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flimfpga.common.compiled import FAST, kernel
+from flimfpga.common.small import runs_of
 from flimfpga.common.threads import in_parallel
 from flimfpga.fixed.cpu import window_sums
 from flimfpga.fixed.front_end import undo_pile_up
@@ -19,6 +20,10 @@ Index = slice | np.ndarray  # Pixels, numbered through every axis but time.
 RUN = 8  # Samples are runs of this many pixels, which are quick to read and show each pixel's neighbours.
 _CHUNK_VALUES = 1 << 19  # Small enough to stay in the cache.
 _MOST_PLAIN_BINS = 1 << 15  # Their sum fits 32 bits.
+CHUNK = 32_768 + 16  # Pixels a call. Planes that lie a power of two apart would evict each other from the cache.
+TILE = 256  # pixels, whose windows stay in the first cache
+_CLIPPED, _BROKEN = np.uint8(Flag.CLIPPED), np.uint8(Flag.TOO_DIM)
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -52,36 +57,111 @@ def pick(values: np.ndarray, index: Index) -> np.ndarray:
     return values[numbers(index) % len(values)]
 
 
+def for_each(values: np.ndarray, pixels: int) -> np.ndarray:
+    """What `pick` gave, with an entry for each pixel."""
+    return values if len(values) == pixels else np.full(pixels, values[0])
+
+
+@kernel()
+def by_pixel(planes: np.ndarray) -> np.ndarray:
+    """A contiguous transpose, in tiles. NumPy's takes five times as long."""
+    out = np.empty(planes.shape[::-1], planes.dtype)
+    for first in range(0, len(out), 32):
+        for window in range(len(planes)):
+            for pixel in range(np.uint64(first), np.uint64(min(first + 32, len(out)))):
+                out[pixel, window] = planes[window, pixel]
+    return out
+
+
 def evenly(pixels: int, count: int, run: int = 1) -> np.ndarray:
     """About `count` of `pixels` numbers, in order and in runs, all over but in no rhythm that an image could share."""
     if 2 * count >= pixels:
         return np.arange(pixels)
-    starts = np.unique((np.arange(-(-count // run)) * _GOLDEN % 1 * (pixels // run)).astype(np.intp)) * run
-    return (starts[:, None] + np.arange(run)).ravel()
+    turns = np.arange(-(-count // run)) * _GOLDEN
+    starts = np.sort(((turns - np.floor(turns)) * (pixels // run)).astype(np.intp))
+    starts = starts[np.append(True, starts[1:] != starts[:-1])] * run
+    return np.repeat(starts - np.arange(0, len(starts) * run, run), run) + np.arange(len(starts) * run)
 
 
 @kernel(**FAST)
-def _sum_runs(rows: np.ndarray, runs: np.ndarray, windows: int) -> np.ndarray:
+def _sum_runs(rows: np.ndarray, runs: np.ndarray, planes: np.ndarray, first: int) -> None:
     """`runs` has the first bin, one past the last, and the window of each."""
-    out = np.zeros((len(rows), windows), np.float32)
     for pixel in range(len(rows)):
         for run in range(len(runs)):
             total = rows[pixel, runs[run, 0]]
             for k in range(runs[run, 0] + np.uint32(1), runs[run, 1]):
                 total += rows[pixel, k]
-            out[pixel, runs[run, 2]] += total
-    return out
+            planes[runs[run, 2], first + pixel] += total
+
+
+@kernel(inline="always")
+def tile_of(values: np.ndarray, start: int, out: np.ndarray) -> None:
+    """Fill `out` from `values`, which have one entry for each pixel or one for all."""
+    if len(values) == 1:
+        for pixel in range(len(out)):
+            out[pixel] = values[0]
+    else:
+        some = values[start:]
+        for pixel in range(len(out)):
+            out[pixel] = some[pixel]
+
+
+class Levels(NamedTuple):
+    """From sums to signal, in float32. `dark` has one for each of the pixels in hand, or one for all."""
+
+    dark: np.ndarray
+    widths: np.ndarray
+    gain: np.float32
+    clip_level: np.float32
+
+
+@kernel(**FAST)
+def to_signal(levels: Levels, planes: np.ndarray, flags: np.ndarray, start: int, stop: int) -> None:
+    """Turn these pixels of `Cube.sums` into those of a `Signal`, in place."""
+    dark, gain = np.empty(TILE, np.float32), levels.gain
+    for first in range(start, stop, TILE):
+        last = min(first + TILE, stop)
+        total, faults = planes[-1, first:last], flags[first:last]
+        tile_of(levels.dark, first, dark[: len(total)])
+        for pixel in range(len(total)):
+            faults[pixel], total[pixel] = _CLIPPED * (total[pixel] >= levels.clip_level), 0
+        for window, width in enumerate(levels.widths):
+            row = planes[window, first:last]
+            for pixel in range(len(row)):
+                row[pixel] = (row[pixel] - dark[pixel] * width) * gain
+                total[pixel] += row[pixel]
+        for pixel in range(len(total)):
+            broken = not abs(total[pixel]) < np.float32(np.inf)
+            faults[pixel] |= _BROKEN * broken
+            total[pixel] = np.float32(0) if broken else total[pixel]
+        blank_flagged(planes, flags, first, last)
+
+
+@kernel(inline="always")
+def blank_flagged(planes: np.ndarray, flags: np.ndarray, start: int, stop: int) -> None:
+    faults, found = flags[start:stop], np.uint8(0)
+    for pixel in range(len(faults)):
+        found |= faults[pixel]
+    for window in range(len(planes) - 1 if found else 0):
+        row = planes[window, start:stop]
+        for pixel in range(len(row)):
+            row[pixel] = np.float32(0) if faults[pixel] else row[pixel]
 
 
 class Signal(NamedTuple):
-    """float32 `windows` (pixels, windows), which are 0 for a pixel with any `flags`, and each pixel's `total`.
+    """float32 `planes` (windows + 1, pixels): the windows, which are 0 for a pixel with any `flags`, and the total."""
 
-    If `planar`, the windows lie in memory one after the other, so that sums over them run along the pixels.
-    """
-
-    windows: np.ndarray
-    total: np.ndarray
+    planes: np.ndarray
     flags: np.ndarray
+
+    @property
+    def windows(self) -> np.ndarray:
+        """(pixels, windows)."""
+        return self.planes[:-1].T
+
+    @property
+    def total(self) -> np.ndarray:
+        return self.planes[-1]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -128,46 +208,47 @@ class Cube:
         rows = np.array(raw, np.float32, order="C")
         return rows if self.binary_frames is None else undo_pile_up(rows, self.binary_frames)
 
-    def read(self, index: Index, table: np.ndarray, scale: float = 1.0, *, planar: bool = True) -> Signal:
-        """The sums of the bins that `table` gives each window, over `scale`."""
-        count, windows, live = size_of(index), int(table.max()) + 1, table != NO_WINDOW
-        planes = np.empty((windows, count), np.float32).T if planar else None
-        out = Signal(
-            np.empty((count, windows), np.float32) if planes is None else planes,
-            np.empty(count, np.float32),
-            np.empty(count, np.uint8),
-        )
-        edges = np.flatnonzero(np.diff(table, prepend=-2, append=-2))
-        runs = np.column_stack([edges[:-1], edges[1:], table[edges[:-1]]])[live[edges[:-1]]].astype(np.uint32)
-        spans = np.flatnonzero(np.diff(live, prepend=False, append=False)).reshape(-1, 2)
-        widths, ones = widths_of(table, windows).astype(np.float32), np.ones(windows, np.float32)
+    def sums(self, index: Index, table: np.ndarray) -> np.ndarray:
+        """float32 (windows + 1, pixels): the sums of the bins that `table` gives each window, then the largest bin."""
+        count, windows = size_of(index), int(table.max()) + 1
         plain = self.counts.dtype in (np.uint8, np.uint16) and self.bins <= _MOST_PLAIN_BINS and self.blank is None
         plain &= not (self.binary_frames or self.dead_time)
+        if plain and self.counts.flags.c_contiguous:
+            rows = self.counts.reshape(-1, self.bins)
+            if isinstance(index, slice):
+                return window_sums(rows[index], table, windows)
+            return window_sums(rows, table, windows, index)
+
+        planes, live = np.zeros((windows + 1, count), np.float32), table != NO_WINDOW
+        edges = np.flatnonzero(np.diff(table, prepend=-2, append=-2))
+        runs = np.column_stack([edges[:-1], edges[1:], table[edges[:-1]]])[live[edges[:-1]]].astype(np.uint32)
+        spans = runs_of(live)
 
         def work(part: slice) -> None:
-            pixels, sums = part_of(index, part), out.windows[part]
-            raw = take(self.counts, pixels)
-            if plain and raw.flags.c_contiguous:
-                sums[:], largest = window_sums(raw, table, windows)
-            else:
+            raw = take(self.counts, pixels := part_of(index, part))
+            if plain:
+                planes[:, part] = window_sums(raw, table, windows)
+                return
+            with np.errstate(invalid="ignore", over="ignore"):
                 rows = self.linear(raw)
                 if self.dead_time:
                     self.dead_time.undo(rows)
                 if self.blank is not None:
                     rows -= self.linear(take(self.blank, pixels))
-                sums[:] = _sum_runs(rows, runs, windows)
-                largest = np.max([raw[:, first:stop].max(1) for first, stop in spans], 0)
-            clipped = largest >= self.clip_level
-            if self.dark.any():
-                sums -= pick(self.dark, pixels)[:, None] * widths
-            if scale != 1:
-                sums *= np.float32(1 / scale)
-            total = sums @ ones
-            broken = np.False_ if plain else ~np.isfinite(total)
-            out.total[part] = np.where(broken, 0, total)
-            out.flags[part] = clipped * np.uint8(Flag.CLIPPED) | broken * np.uint8(Flag.TOO_DIM)
-            sums[np.flatnonzero(out.flags[part])] = 0
+                planes[-1, part] = np.max([raw[:, first:stop].max(1) for first, stop in spans], 0)
+            _sum_runs(rows, runs, planes, part.start)
 
-        with np.errstate(invalid="ignore", over="ignore"):
-            in_parallel(work, count, max(_CHUNK_VALUES * (8 if plain else 1) // self.bins, 1))
+        in_parallel(work, count, max(_CHUNK_VALUES // self.bins, 1))
+        return planes
+
+    def levels(self, index: Index, widths: np.ndarray, scale: float) -> Levels:
+        """For windows of these `widths`, in which a Poisson count is worth `scale`."""
+        clip_level = np.float32(min(self.clip_level, _LARGEST_FLOAT))
+        return Levels(pick(self.dark, index), widths.astype(np.float32), np.float32(1 / scale), clip_level)
+
+    def read(self, index: Index, table: np.ndarray, scale: float = 1.0, sums: np.ndarray | None = None) -> Signal:
+        """The `sums`, which are used up if they are given, above the dark level and over `scale`."""
+        out = Signal(self.sums(index, table) if sums is None else sums, np.empty(size_of(index), np.uint8))
+        levels = self.levels(index, widths_of(table, len(out.planes) - 1), scale)
+        in_parallel(lambda part: to_signal(levels, *out, part.start, part.stop), len(out.flags), CHUNK)
         return out

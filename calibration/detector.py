@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from flimfpga.common.small import median, moving_sum, runs_of
 from flimfpga.physics.instrument import Detector
 
 _ROWS = 128  # Pixels that give the noise to a few per cent.
@@ -35,7 +36,7 @@ class Noise:
 
 
 def _smooth(curve: np.ndarray, reach: int) -> np.ndarray:
-    return np.convolve(np.pad(curve, reach, "edge"), np.full(2 * reach + 1, 1 / (2 * reach + 1)), "valid")
+    return moving_sum(curve, reach) / (2 * reach + 1)
 
 
 def quiet_bins(summed: np.ndarray, live: np.ndarray) -> np.ndarray:
@@ -56,7 +57,7 @@ def _calm_bins(summed: np.ndarray) -> np.ndarray:
     """Faintest first, the bins in which a fourth difference cancels the decay: not at a rise, a fall or a dead end."""
     jumps = abs(np.diff(_smooth(summed, len(summed) // 500), prepend=summed[0]))
     seen = np.flatnonzero(summed)
-    rough = (jumps > 0.3 * jumps.max()) & (jumps**2 > 16 * np.median(jumps) ** 2)
+    rough = (jumps > 0.3 * jumps.max()) & (jumps**2 > 16 * median(jumps) ** 2)
     rough[: seen[0] + 1] = rough[seen[-1] :] = True
     calm = np.flatnonzero(_smooth(rough.astype(float), 3) == 0)
     if len(calm) < 4:
@@ -66,9 +67,10 @@ def _calm_bins(summed: np.ndarray) -> np.ndarray:
 
 def _moments(rows: np.ndarray, bins: np.ndarray) -> tuple[float, float]:
     """The mean of these bins, and their variance about a smooth decay."""
-    near = np.clip(bins + np.arange(-2, 3)[:, None], 0, rows.shape[1] - 1)
-    fourth = np.tensordot(rows[:, near], np.array([1, -4, 6, -4, 1], np.float32), (1, 0)).astype(float)
-    return float(rows[:, bins].mean(dtype=float)), float(np.mean(fourth**2) / _DIFFERENCE_GAIN)
+    columns = rows.T.copy()
+    a, b, c, d, e = (columns.take(bins + step, 0, mode="clip") for step in range(-2, 3))
+    fourth = (a + e - 4 * (b + d) + 6 * c).ravel().astype(float)
+    return float(c.sum(dtype=float)) / c.size, float(fourth @ fourth) / fourth.size / _DIFFERENCE_GAIN
 
 
 def _few_gates(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -125,8 +127,8 @@ def live_bins(counts: np.ndarray) -> np.ndarray:
     """Which bins of a summed decay, in Poisson counts, recorded anything or could have been empty by chance."""
     bins, live = len(counts), np.ones(len(counts), bool)
     partly = bins >= _FEW_GATES  # A converter's range ends within a bin, which is then only partly live.
-    edges = np.flatnonzero(np.diff(counts == 0, prepend=False, append=False)).reshape(-1, 2)
-    for start, stop in edges[abs(counts).max() * np.diff(edges)[:, 0] > _DEAD_EVIDENCE]:
+    edges = runs_of(counts == 0)
+    for start, stop in edges[abs(counts).max() * (edges[:, 1] - edges[:, 0]) > _DEAD_EVIDENCE]:
         reach = min(stop - start + 2, _DEAD_REACH)
         sides = [side for side in (counts[max(start - reach, 0) : start], counts[stop : stop + reach]) if len(side)]
         if sides and min(abs(side).mean() for side in sides) * min(stop - start, _DEAD_REACH) > _DEAD_EVIDENCE:

@@ -8,12 +8,27 @@ import numpy as np
 
 from flimfpga.calibration.cube import Cube, Index, numbers, size_of
 from flimfpga.common.compiled import FAST, kernel
+from flimfpga.common.small import median
 
 _REACHES = np.array([(0, 1), (0, 2), (0, 4), (3, 6)])  # in frames and in tiles, of each round of averaging
 _APART = 14.0  # Tiles whose means differ by this chi-squared are not averaged.
 _NOISE_SIGMAS, _REAL_SIGMAS = 3.0, 4.5  # A departure is dropped below the first, and kept whole above the second.
 _SHARED_ERROR = 0.25  # of a tile's sigma: the bias of its fit, which tiles of one kind have in common
 PARAMETER_COST = 9.0  # in chi-squared, for each slope or separate level
+
+
+@kernel(**FAST)
+def _locate(pixels: np.ndarray, height: int, width: int, down: int, across: int) -> tuple:
+    tiles, dy, dx = np.empty(len(pixels), np.intp), np.empty(len(pixels), np.float32), np.empty(len(pixels), np.float32)
+    row_start, first_tile, y_within = -width, 0, 0.0
+    for at, pixel in enumerate(pixels):
+        if not row_start <= pixel < row_start + width:
+            frame, y = divmod(pixel // width, height)
+            row, rest = divmod((2 * y + 1) * down, 2 * height)
+            row_start, first_tile, y_within = pixel - pixel % width, (frame * down + row) * across, rest / (2 * height)
+        place = (pixel - row_start + 0.5) * across / width + 1e-9
+        tiles[at], dy[at], dx[at] = first_tile + int(place), y_within - 0.5, place - int(place) - 0.5
+    return tiles, dy, dx
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,14 +57,7 @@ class Tiling:
 
     def locate(self, index: Index) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each pixel's tile, and its y and x from the middle of that tile, in tiles."""
-        rows, x = np.divmod(numbers(index), self.shape[1])
-        frame, y = np.divmod(rows, self.shape[0])
-        (down, dy), (across, dx) = (
-            np.divmod((np.arange(pixels, dtype=np.float32) + 0.5) * tiles / pixels, 1)
-            for pixels, tiles in zip(self.shape, self.grid, strict=True)
-        )
-        tile = (frame * self.grid[0] + down.astype(np.intp)[y]) * self.grid[1] + across.astype(np.intp)[x]
-        return tile, dy[y] - 0.5, dx[x] - 0.5
+        return _locate(numbers(index), *self.shape, *self.grid)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,11 +73,11 @@ class Field:
 
     @functools.cached_property
     def varies(self) -> bool:
-        return bool(np.ptp(self.values))
+        return self.values.size > 1 and bool(self.values.min() < self.values.max())
 
     @functools.cached_property
     def usual(self) -> float:
-        return float(np.median(self.values))
+        return median(self.values)
 
     def __add__(self, level: float) -> "Field":
         return Field(self.tiling, self.values + level)
@@ -133,12 +141,12 @@ def kept(sigmas: np.ndarray) -> np.ndarray:
 def _with_steps(values: np.ndarray, precision: np.ndarray, least: np.ndarray) -> tuple[np.ndarray, float]:
     """Departures from the level that most of the tiles have, and what they cost."""
     mean, sure = _average(values, precision, _REACHES)
-    typical = np.median(precision[precision > 0])
+    typical = median(precision[precision > 0])
     sigma = np.sqrt(1 / sure + _SHARED_ERROR**2 / np.where(precision > 0, precision, typical) + least**2)
     order, votes = np.argsort(mean, None), np.minimum(precision, typical)
     level = mean.ravel()[order[np.searchsorted(np.cumsum(votes.ravel()[order]), votes.sum() / 2)]]
     usual = precision * (1 - kept((mean - level) / sigma)) + 1e-30
-    level = np.average(values, weights=usual)
+    level = np.vdot(values, usual) / usual.sum()
     share = kept((mean - level) / sigma)
     departures = share * (mean - level)
     misses = np.minimum(precision * (values - level - departures) ** 2, _REAL_SIGMAS**2)
@@ -149,11 +157,12 @@ def _plane(values: np.ndarray, precision: np.ndarray, least: float) -> tuple[np.
     """The slopes that the tiles show, without a constant, and what they cost. Tiles far off it weigh less."""
     axes = [x - x.mean() for x in np.indices(values.shape).reshape(3, -1) if x.any()]
     design, flat, weights = np.array([np.ones(values.size), *axes]), values.ravel(), precision.ravel()
+    ridge = 1e-12 * weights.sum() * np.eye(len(design))  # for a slope that the tiles with any light cannot show
     for _ in range(3):
-        covariance = np.linalg.pinv((design * weights) @ design.T, hermitian=True)
+        covariance = np.linalg.inv((design * weights) @ design.T + ridge)
         slopes = covariance @ (design @ (weights * flat))
         squares = precision.ravel() * (flat - slopes @ design) ** 2
-        weights = precision.ravel() / (1 + squares / (_APART * max(np.median(squares), 1)))
+        weights = precision.ravel() / (1 + squares / (_APART * max(median(squares), 1)))
     shared = (
         np.diag(covariance) * _SHARED_ERROR**2 * values.size / 4 + (least / np.maximum(np.ptp(design, axis=1), 1)) ** 2
     )
@@ -170,12 +179,10 @@ def departures(
     """
     if np.count_nonzero(precision) < 2:
         return Field(tiling, np.zeros(tiling.tiles)), 0.0
-    values, precision, least = (
-        np.broadcast_to(x, len(tiling)).reshape(tiling.tiles) for x in (values, precision, least)
-    )
+    values, precision, least = ((x + np.zeros(len(tiling))).reshape(tiling.tiles) for x in (values, precision, least))
     precision = precision / (1 + precision * least**2)
     level, level_cost = _with_steps(values, precision, least)
-    plane, plane_cost = _plane(values, precision, float(np.median(least)))
+    plane, plane_cost = _plane(values, precision, median(least))
     if not plane_cost:
         return Field(tiling, level), level_cost
     rest, rest_cost = _with_steps(values - plane, precision, least)

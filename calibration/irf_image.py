@@ -36,9 +36,9 @@ def add_rows(rows: np.ndarray, groups: np.ndarray, weights: np.ndarray, sums: np
     """Add each row, times its weight, to its group's row of `sums`."""
     for row in range(len(rows)):
         if weights[row]:
-            target, weight = sums[groups[row]], weights[row]
-            for k in range(len(target)):
-                target[k] += weight * rows[row, k]
+            group, weight = np.uint64(groups[row]), weights[row]
+            for k in range(sums.shape[1]):
+                sums[group, k] += weight * rows[row, k]
 
 
 def _tree(features: np.ndarray, noise: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray]:

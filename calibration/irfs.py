@@ -1,12 +1,13 @@
 """Each pixel's IRF on the model's grid: a pulse, which the fit may move and widen, and whatever else was measured."""
 
 import dataclasses
+import functools
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from flimfpga.calibration.cube import Index, pick, size_of
+from flimfpga.calibration.cube import Index, for_each, pick, size_of
 from flimfpga.calibration.grid import Grid
 from flimfpga.calibration.likelihood import GATE, INSTRUMENT, LOG_SIGMA, SHIFT, TAIL, excite
 from flimfpga.physics.irf import add_pulse
@@ -53,25 +54,30 @@ class Irfs:
     def __len__(self) -> int:
         return len(self.curves)
 
+    @functools.cached_property
+    def mean(self) -> np.ndarray:
+        """Of `curves`, as one row."""
+        return self.curves.mean(0)[None]
+
     @property
     def edge_ns(self) -> float:
         """The standard deviation of the pulse, before the gate."""
         return math.hypot(math.exp(self.pulse[LOG_SIGMA]), self.pulse[TAIL])
 
     def classes(self, index: Index) -> np.ndarray:
-        return np.broadcast_to(pick(self.choice, index), size_of(index))
+        return for_each(pick(self.choice, index), size_of(index))
 
     def spanning(self, count: int, among: np.ndarray | None = None) -> np.ndarray:
         """At most `count` classes, from the earliest to the latest."""
         order = np.argsort(self.centres_ns)
         order = order if among is None else order[among[order]]
-        return order[np.unique(np.linspace(0, len(order) - 1, count).astype(int))]
+        return order if len(order) <= count else order[np.arange(count) * (len(order) - 1) // (count - 1)]
 
     def _changed(self, classes: np.ndarray, params: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         curves, grid = np.empty((len(classes), self.grid.points)), self.grid
         for number, each, out in zip(classes, params, curves, strict=True):
             centre = float(grid.position(self.centres_ns[number]))
-            excite(self.curves[number], centre, self.pulse, each, grid.step_ns, grid.period, out)
+            excite(self.curves[number], centre, self.pulse, each, grid.step_ns, grid.period, out, np.empty_like(out))
         return curves, self.centres_ns[classes] + params[:, SHIFT]
 
     def refined(self, instrument: np.ndarray) -> "Irfs":

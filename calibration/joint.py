@@ -8,15 +8,17 @@ import dataclasses
 
 import numpy as np
 
+from flimfpga.calibration.axis import compact
 from flimfpga.calibration.components import Answers, again, explain, lifetimes, strong_components
 from flimfpga.calibration.fields import kept
 from flimfpga.calibration.irfs import Irfs
 from flimfpga.calibration.likelihood import DARK, SHARE
 from flimfpga.calibration.model import Fits, Sums, fit
-from flimfpga.calibration.sample import Sample, compact
+from flimfpga.calibration.sample import Sample
 from flimfpga.calibration.tiles import Departures, is_dim
 from flimfpga.calibration.variety import split_by_lifetime
 from flimfpga.calibration.whole import Whole, model_error
+from flimfpga.common.small import quantile
 
 _MOST_SUMS, _LEAST_SHARE = 12, 0.02  # Sums with less of both the light and the pixels are left out.
 _OTHER_LIFETIME = 1.8  # A tile is of another kind where its lifetime differs by this factor, which noise does not give.
@@ -74,7 +76,7 @@ def fit_jointly(
     elif len(sample) > 1:
         level = instrument[DARK] + instrument[SHARE] * height
         expected = min(level, 0) if background_given else max(level - _FOLLOWING_SHARE * height, min(level, 0))
-        lowest = belief.low[DARK] - np.quantile(away.dark.values, 0.05)  # The field is nowhere negative either.
+        lowest = belief.low[DARK] - quantile(away.dark.values, 0.05)  # The field is nowhere negative either.
         belief = belief.but(
             DARK, value=max(expected, lowest), sigma=_UNLIKELY_SIGMA * height + abs(level) / 3, low=lowest
         )

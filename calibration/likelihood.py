@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flimfpga.common.compiled import FAST, kernel
+from flimfpga.common.compiled import BORROWS, FAST, kernel
 from flimfpga.physics import forward, irf
 from flimfpga.physics.forward import convolve
 from flimfpga.physics.irf import add_pulse, delay
@@ -26,7 +26,7 @@ _NUDGE = 1e-5  # for derivatives, in grid steps or in a logarithm
 _ROUNDS = 60
 _CONVERGED = 0.03  # A fall in deviance that is a sixth of a standard deviation.
 
-_kernel = kernel(forward, irf, **FAST)
+_kernel, _borrowing = kernel(forward, irf, **FAST), kernel(forward, irf, **FAST, **BORROWS)
 
 
 class Sampling(NamedTuple):
@@ -57,7 +57,7 @@ class Problem(NamedTuple):
     log_limits: np.ndarray
 
 
-@_kernel
+@_borrowing
 def sample(sampling: Sampling, fine: np.ndarray, out: np.ndarray) -> None:
     starts, points, weights = sampling.starts, sampling.points, sampling.weights
     for window in range(len(out)):
@@ -67,7 +67,7 @@ def sample(sampling: Sampling, fine: np.ndarray, out: np.ndarray) -> None:
         out[window] = total
 
 
-@_kernel
+@_borrowing
 def excite(
     given: np.ndarray,
     centre: float,
@@ -76,18 +76,20 @@ def excite(
     step_ns: float,
     period: float,
     out: np.ndarray,
+    spare: np.ndarray,
 ) -> None:
     """The IRF `given`, with the pulse within it changed from `pulse` to `params`, and shifted."""
     shaped = given
     if params[LOG_SIGMA] != pulse[LOG_SIGMA] or params[TAIL] != pulse[TAIL] or params[GATE] != pulse[GATE]:
-        shaped = given.copy()
+        shaped = spare
+        _copy(given, spare)
         for area, each in (1.0, params), (-1.0, pulse):
             sigma = math.exp(each[LOG_SIGMA])
             add_pulse(area, centre, sigma / step_ns, each[TAIL] / step_ns, each[GATE] / step_ns, period, shaped)
     delay(shaped, params[SHIFT] / step_ns, period, out)
 
 
-@_kernel
+@_borrowing
 def _sharpen(curve: np.ndarray, out: np.ndarray) -> None:
     """As `forward.sharpen`, round the grid."""
     last = len(curve) - 1
@@ -111,11 +113,11 @@ def respond(sampling: Sampling, irfs: np.ndarray, taus_ns: np.ndarray) -> np.nda
     return out
 
 
-@_kernel
+@_borrowing
 def _shine(sampling: Sampling, problem: Problem, curve: int, params: np.ndarray, work: np.ndarray) -> None:
     """On the grid: the IRF in `work[0]`, sharpened in [1], all the light in [2], and each component from [4] on."""
     step_ns, period, total = sampling.step_ns, sampling.period, work[2]
-    excite(problem.irfs[curve], problem.centres[curve], problem.pulse, params, step_ns, period, work[0])
+    excite(problem.irfs[curve], problem.centres[curve], problem.pulse, params, step_ns, period, work[0], work[1])
     _sharpen(work[0], work[1])
     for k in range(len(total)):
         total[k] = params[SCATTER] * problem.light[curve] * work[0, k]
@@ -126,14 +128,21 @@ def _shine(sampling: Sampling, problem: Problem, curve: int, params: np.ndarray,
             total[k] += light * part[k]
 
 
-@_kernel
-def _expect(sampling: Sampling, problem: Problem, vector: np.ndarray, work: np.ndarray, mean: np.ndarray) -> float:
-    """Fill `mean`, and return the deviance: twice the log-likelihood by which it falls short of a perfect fit."""
+@_borrowing
+def _expect(
+    sampling: Sampling, problem: Problem, vector: np.ndarray, own: np.ndarray, work: np.ndarray, mean: np.ndarray
+) -> float:
+    """Fill each decay's `own` parameters and its `mean`, and return the deviance.
+
+    That is twice the log-likelihood by which it falls short of a perfect fit.
+    """
     total = 0.0
     for curve in range(len(mean)):
         if not problem.pixels[curve]:
             continue
-        params, row = vector[problem.places[curve]], mean[curve]
+        params, row = own[curve], mean[curve]
+        for a in range(len(params)):
+            params[a] = vector[problem.places[curve, a]]
         _shine(sampling, problem, curve, params, work[curve])
         sample(sampling, work[curve, 2], row)
         dark, flat = params[DARK] * problem.pixels[curve], params[SHARE] * problem.light[curve]
@@ -146,7 +155,7 @@ def _expect(sampling: Sampling, problem: Problem, vector: np.ndarray, work: np.n
     return 2 * total
 
 
-@_kernel
+@_borrowing
 def _slopes(
     sampling: Sampling,
     problem: Problem,
@@ -154,26 +163,31 @@ def _slopes(
     params: np.ndarray,
     free: np.ndarray,
     work: np.ndarray,
+    other: np.ndarray,
     out: np.ndarray,
 ) -> None:
     """How one decay's windows change with each of its free parameters. `work` is as `_shine` left it."""
     step_ns, total, change, size = sampling.step_ns, work[2], work[3], work.shape[1]
     if free[SHIFT]:
-        for k in range(-2, size - 2):
+        for k in range(-2, 2):
             change[k] = (8 * (total[k - 1] - total[k + 1]) - total[k - 2] + total[k + 2]) / (12 * step_ns)
+        for k in range(size - 4):
+            change[k + 2] = (8 * (total[k + 1] - total[k + 3]) - total[k] + total[k + 4]) / (12 * step_ns)
         sample(sampling, change, out[SHIFT])
     for shape in range(LOG_SIGMA, GATE + 1):
         if free[shape]:
-            nudge, moved, other = _NUDGE * (1.0 if shape == LOG_SIGMA else step_ns), params.copy(), np.empty_like(work)
-            moved[shape] += nudge
-            _shine(sampling, problem, curve, moved, other)
+            nudge, before = _NUDGE * (1.0 if shape == LOG_SIGMA else step_ns), params[shape]
+            params[shape] += nudge
+            _shine(sampling, problem, curve, params, other)
+            params[shape] = before
             for k in range(size):
                 change[k] = (other[2, k] - total[k]) / nudge
             sample(sampling, change, out[shape])
-    sample(sampling, work[0], out[SCATTER])
+    if free[SCATTER]:
+        sample(sampling, work[0], out[SCATTER])
     for k in range(out.shape[1]):
         out[DARK, k], out[SHARE, k] = problem.pixels[curve] * sampling.dark[k], problem.light[curve] * sampling.flat[k]
-        out[SCATTER, k] *= problem.light[curve]
+        out[SCATTER, k] *= problem.light[curve] * free[SCATTER]
     for row in range(INSTRUMENT, len(params), 2):
         sample(sampling, work[4 + (row - INSTRUMENT) // 2], out[row])
         if free[row + 1]:
@@ -183,7 +197,7 @@ def _slopes(
                 out[row + 1, k] = (out[row + 1, k] - out[row, k]) * (params[row] / _NUDGE)
 
 
-@_kernel
+@_borrowing
 def _penalty(problem: Problem, prior: np.ndarray, vector: np.ndarray, pull: np.ndarray, stiffness: np.ndarray) -> float:
     """The priors' cost, as a deviance. `pull` and `stiffness` get their gradient and their information."""
     cost = 0.0
@@ -202,7 +216,7 @@ def _penalty(problem: Problem, prior: np.ndarray, vector: np.ndarray, pull: np.n
     return cost
 
 
-@_kernel
+@_borrowing
 def factorise(information: np.ndarray, free: np.ndarray, damping: float, out: np.ndarray) -> None:
     """L·D·Lᵀ of the lower triangle over the `free` parameters, with 1/D on the diagonal. Zeros cost nothing."""
     size = len(free)
@@ -220,17 +234,26 @@ def factorise(information: np.ndarray, free: np.ndarray, damping: float, out: np
                     out[i, pivot] = factor
 
 
-@_kernel
+@_borrowing
 def substitute(factors: np.ndarray, vector: np.ndarray) -> None:
     """Multiply `vector` in place by the inverse of what `factorise` was given."""
     for i in range(len(vector)):
+        total = vector[i]
         for j in range(i):
-            vector[i] -= factors[i, j] * vector[j]
+            total -= factors[i, j] * vector[j]
+        vector[i] = total
     for i in range(len(vector)):
         vector[i] *= factors[i, i]
     for i in range(len(vector) - 1, 0, -1):
-        for j in range(i):
-            vector[j] -= factors[i, j] * vector[i]
+        known = vector[i]
+        for j in range(i if known else 0):
+            vector[j] -= factors[i, j] * known
+
+
+@_borrowing
+def _copy(source: np.ndarray, target: np.ndarray) -> None:
+    for k in range(len(source)):  # Numba's own slice assignment is slow to compile, and to run.
+        target[k] = source[k]
 
 
 @_kernel
@@ -244,14 +267,14 @@ def _maximise(
 ) -> float:
     size, (curves, local), windows = len(vector), problem.places.shape, mean.shape[1]
     low, high = prior[2], prior[3]
-    work = np.empty((curves, 4 + (local - INSTRUMENT) // 2, problem.irfs.shape[1]))
+    work = np.empty((curves + 1, 4 + (local - INSTRUMENT) // 2, problem.irfs.shape[1]))
     slopes, weighted, tried = np.zeros((local, windows)), np.empty(windows), np.zeros_like(mean)
     information, factors, precision = np.empty((size, size)), np.empty((size, size)), np.empty(windows)
     gradient, stiffness, trial, spare = np.empty(size), np.empty(size), np.empty(size), np.empty(size)
-    free = np.empty(size, np.bool_)
+    free, own, own_free = np.empty(size, np.bool_), np.empty((curves, local)), np.empty(local, np.bool_)
     for i in range(size):
         vector[i] = min(max(vector[i], low[i]), high[i])
-    best = _expect(sampling, problem, vector, work, mean) + _penalty(problem, prior, vector, spare, stiffness)
+    best = _expect(sampling, problem, vector, own, work, mean) + _penalty(problem, prior, vector, spare, stiffness)
     damping = 1e-5
 
     for _ in range(_ROUNDS):
@@ -263,7 +286,9 @@ def _maximise(
             places = problem.places[curve]
             if not problem.pixels[curve]:
                 continue
-            _slopes(sampling, problem, curve, vector[places], free[places], work[curve], slopes)
+            for a, i in enumerate(places):
+                own_free[a] = free[i]
+            _slopes(sampling, problem, curve, own[curve], own_free, work[curve], work[-1], slopes)
             for k in range(windows):
                 precision[k] = problem.weights[curve, k] / max(mean[curve, k], problem.least[curve, k])
             for a, i in enumerate(places):
@@ -288,7 +313,7 @@ def _maximise(
             pushed = True
             while pushed:  # A parameter that the step would push through its bound is held too.
                 factorise(information, free, damping, factors)
-                trial[:] = gradient
+                _copy(gradient, trial)
                 substitute(factors, trial)
                 pushed = False
                 for i in range(size):
@@ -298,22 +323,25 @@ def _maximise(
             for i in range(size):
                 promised += trial[i] * gradient[i]
                 trial[i] = min(max(vector[i] + trial[i], low[i]), high[i])
-            found = _expect(sampling, problem, trial, work, tried) + _penalty(problem, prior, trial, spare, stiffness)
+            found = _expect(sampling, problem, trial, own, work, tried)
+            found += _penalty(problem, prior, trial, spare, stiffness)
             if promised < _CONVERGED:
                 break
             damping *= 0.1 if found <= best else 8.0
         if not found <= best:
             break
         gain, best = best - found, found
-        vector[:], mean[:] = trial, tried
+        _copy(trial, vector)
+        _copy(tried.reshape(-1), mean.reshape(-1))
         if promised < _CONVERGED or (gain < _CONVERGED + 1e-4 * best and damping < 1e-4):
             break
 
     factorise(information, free, 0.0, factors)
     covariance[:] = 0.0
     for i in range(size):
-        covariance[i, i] = 1.0
-        substitute(factors, covariance[i])
+        if free[i]:
+            covariance[i, i] = 1.0
+            substitute(factors, covariance[i])
     return best
 
 

@@ -5,6 +5,7 @@ echo that was measured.
 """
 
 import dataclasses
+import functools
 import math
 from dataclasses import dataclass
 
@@ -20,6 +21,7 @@ from flimfpga.calibration.irfs import MISSING, Irfs, drawn, pulse_of
 from flimfpga.calibration.likelihood import DARK, GATE, LOG_SIGMA, SCATTER, SHIFT, TAIL
 from flimfpga.calibration.model import Belief, Fits, Sums, fit
 from flimfpga.common.errors import InputError
+from flimfpga.common.small import medians
 from flimfpga.physics.forward import sharpen
 from flimfpga.physics.irf import QUARTILES, crossing_ns
 from flimfpga.physics.timing import Timing
@@ -42,7 +44,7 @@ def first_guess(
         gate_ns = top_ns
     # A decay rises for as long as the gate is opening on it; an IRF, only while the pulse crosses the gate's edge.
     own_ns = math.sqrt(max(rise_ns**2 - (min(gate_ns, 1.9 * rise_ns) * decays) ** 2 / 4 - timing.bin_ns**2 / 4, 0))
-    sigma_ns = float(np.clip(own_ns / QUARTILES * (1 if decays else 1.4), timing.span_ns / 2000, timing.span_ns / 50))
+    sigma_ns = min(max(own_ns / QUARTILES * (1 if decays else 1.4), timing.span_ns / 2000), timing.span_ns / 50)
     sigma_ns = max(sigma_ns, min(timing.bin_ns / 3, timing.span_ns / 200))
     centre_ns = low + max(gate_ns * (0.35 if decays else 0.5), sigma_ns * (0.7 if decays else 1.6))
     return centre_ns, pulse_of(sigma_ns, sigma_ns / 3, max(gate_ns, 1e-3 * sigma_ns))
@@ -77,9 +79,9 @@ class Pulses:
     choice: np.ndarray
     dye_ns: float | None
 
-    @property
+    @functools.cached_property
     def typical(self) -> np.ndarray:
-        return np.median(self.shapes, 0)
+        return medians(self.shapes.T)
 
     def once_in(self, period_ns: float) -> "Pulses":
         """For a slower laser. What the scan lacked, where the pulse would have come again, is no part of the IRF."""
@@ -110,7 +112,7 @@ class Pulses:
             drawn(grid, centre, shape) + np.interp(at, times, remainder, 0, 0).sum(0) / seen
             for centre, shape, remainder in zip(centres, shapes, remainders, strict=True)
         ]
-        typical = np.median(shapes, 0)
+        typical = medians(shapes.T)
         pulse = pulse_of(math.exp(typical[LOG_SIGMA]), typical[TAIL], typical[GATE])
         return Irfs(grid=grid, curves=np.array(curves), centres_ns=centres, pulse=pulse, choice=self.choice)
 

@@ -10,12 +10,14 @@ import numpy as np
 
 from flimfpga.calibration.axis import Axis
 from flimfpga.calibration.likelihood import DARK, GATE, INSTRUMENT, LOG_SIGMA, SHARE, TAIL, Problem, maximise_each
+from flimfpga.common.compiled import kernel
 from flimfpga.common.threads import in_parallel
 from flimfpga.physics.instrument import Range
 
 _ERRORS_IN_A_ROW = 12  # Windows that share one error, so that together they are no more evidence than one.
 _DEPTH = 3e-4  # Afterpulses and the IRF's own tail hide whatever is this far below a decay's peak.
 _OFFSET_DRIFT = 0.3  # Of its read noise: how far a camera's offset wanders during a scan, in all pixels alike.
+_PROBLEMS_A_CALL = 16
 _HARD_LIMITS = 1 / 8, 4.0  # No lifetime goes further than these times the limits that the instrument resolves.
 
 
@@ -47,13 +49,15 @@ class Belief:
         """With another `value`, `sigma`, `low` or `high` for one parameter."""
         arrays: dict[str, Any] = {}
         for name, new in changes.items():
-            old = getattr(self, name)
-            arrays[name] = np.broadcast_to(old, (*(np.shape(new) or old.shape[:-1]), INSTRUMENT)).copy()
+            old, problems = getattr(self, name), getattr(new, "shape", ())
+            arrays[name] = old + np.zeros((*problems, 1)) if problems else old.copy()
             arrays[name][..., parameter] = new
-        return dataclasses.replace(self, **arrays)
+        return Belief(**vars(self) | arrays)
 
     def holding(self, *parameters: int) -> "Belief":
-        return dataclasses.replace(self, sigma=np.where(np.isin(np.arange(INSTRUMENT), parameters), 0, self.sigma))
+        sigma = self.sigma.copy()
+        sigma[..., parameters] = 0
+        return dataclasses.replace(self, sigma=sigma)
 
 
 def noise_floor(variance: np.ndarray) -> np.ndarray:
@@ -77,8 +81,10 @@ class ModelError(NamedTuple):
 
 def height_and_bends(counts: np.ndarray, axis: Axis) -> tuple[np.ndarray, np.ndarray]:
     height = counts / axis.exposure
-    height = height - height.min(-1, keepdims=True).clip(None, 0)
-    bends = abs(np.diff(height, 2, prepend=height[..., :1], append=height[..., -1:]))
+    height = height - height.min(-1, keepdims=True, initial=0)
+    steps = np.zeros((*height.shape[:-1], height.shape[-1] + 1))
+    steps[..., 1:-1] = height[..., 1:] - height[..., :-1]
+    bends = abs(steps[..., 1:] - steps[..., :-1])
     bends[..., 1:-1] = np.maximum(bends[..., 1:-1], (bends[..., :-2] + bends[..., 2:]) / 2)
     return height * axis.exposure, bends * axis.exposure
 
@@ -142,7 +148,15 @@ class Sums:
             doubt += (self.variance * self.pixels)[..., None] * (_OFFSET_DRIFT * self.axis.bins) ** 2
         return self.trust * (self.pixels > 0)[..., None] / (1 + doubt / (abs(self.counts) + self.floor))
 
-    @property
+    @functools.cached_property
+    def problems(self) -> list[np.ndarray]:
+        """What a `Problem` has for each decay."""
+        counts, known = np.maximum(self.counts + self.floor, 0), self.known + self.floor
+        least, centres = np.maximum(self.floor, counts / 4) / 2, self.axis.grid.position(self.centres_ns)
+        arrays = counts, known, least, self.weights, self.pixels, self.light, self.irfs, centres
+        return [np.array(array, float, order="C") for array in arrays]
+
+    @functools.cached_property
     def limits_ns(self) -> Range:
         """The lifetimes that the instrument tells apart from scatter and from a flat level."""
         return resolved_ns(self.axis, self.pulse)
@@ -152,7 +166,7 @@ def resolved_ns(axis: Axis, pulse: np.ndarray) -> Range:
     timing = axis.timing
     edge_ns = math.hypot(math.exp(pulse[LOG_SIGMA]), pulse[TAIL])
     usual_ns = timing.span_ns / 80  # 0.16 ns at 80 MHz
-    shortest = max(np.clip(usual_ns, edge_ns, 2 * edge_ns), timing.bin_ns / 2, min(pulse[GATE] / 2.5, usual_ns))
+    shortest = max(min(max(usual_ns, edge_ns), 2 * edge_ns), timing.bin_ns / 2, min(pulse[GATE] / 2.5, usual_ns))
     return min(shortest, timing.span_ns / 20), 0.6 * timing.span_ns
 
 
@@ -186,22 +200,74 @@ class Fits:
         """Of `instrument`."""
         return np.einsum("pii->pi", self.covariance)[:, -INSTRUMENT:].clip(0)
 
-    @property
+    @functools.cached_property
     def flat(self) -> np.ndarray:
         """The part of `mean` that is flat."""
         sums = self.sums
         dark, share = self.dark * sums.pixels, self.instrument[:, SHARE, None] * sums.light
         return dark[..., None] * sums.axis.sampling.dark + share[..., None] * sums.axis.sampling.flat
 
-    @property
+    @functools.cached_property
     def noise(self) -> np.ndarray:
         """The variance of each count."""
         return np.maximum(self.mean + self.sums.floor, self.sums.floor / 2)
 
-    @property
+    @functools.cached_property
+    def extremes_ns(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each problem's shortest and longest lifetime that has any light to speak of."""
+        present = self.light > 1e-3 * self.light.sum((1, 2), keepdims=True)
+        return self.taus_ns.min((1, 2), where=present, initial=np.inf), self.taus_ns.max(
+            (1, 2), where=present, initial=0
+        )
+
+    @functools.cached_property
     def freedom(self) -> np.ndarray:
         """The cost to expect of noise alone."""
         return np.maximum((self.sums.weights > 0).sum((1, 2)) - 2 * (self.light > 0).sum((1, 2)), 1)
+
+
+@functools.lru_cache(maxsize=64)
+def _places(decays: int, count: int, own_dark: bool, tied: bool) -> np.ndarray:
+    """As in `Fits`, for `count` components. Each decay's own parameters come first, and the instrument's last."""
+    own, places = 2 * count + own_dark, np.empty((decays, INSTRUMENT + 2 * count), np.intp)
+    places[:, :INSTRUMENT] = own * decays + np.arange(INSTRUMENT)
+    places[:, INSTRUMENT:] = own * np.arange(decays)[:, None] + np.arange(2 * count)
+    if own_dark:
+        places[:, DARK] = own * np.arange(decays) + own - 1
+    if tied:
+        places[:, INSTRUMENT + 1 :: 2] = places[-1, INSTRUMENT + 1 :: 2]
+    return places
+
+
+@kernel(error_model="numpy")
+def _lay_out(
+    places: np.ndarray,
+    instrument: np.ndarray,
+    components: np.ndarray,
+    light: np.ndarray,
+    scalars: tuple,
+    vectors: np.ndarray,
+    priors: np.ndarray,
+) -> None:
+    """Fill the `vectors` and `priors` of `maximise_each`.
+
+    `instrument` has a belief's four arrays and the start. `components` has the lifetimes, their sigmas and the shares.
+    """
+    least_log, most_log, least_light, per_count = scalars
+    for n in range(len(vectors)):
+        for decay in range(len(places)):
+            for a, at in enumerate(places[decay]):
+                k = (a - INSTRUMENT) // 2
+                if a < INSTRUMENT:
+                    value, sigma, low, high, start = instrument[:, n, a]
+                elif (a - INSTRUMENT) % 2:
+                    value = start = math.log(components[0, n, decay, k])
+                    sigma, low, high = components[1, n, decay, k], least_log, most_log
+                else:
+                    value, sigma, low, high = 0.0, np.inf, least_light * light[n, decay], np.inf
+                    start = max(light[n, decay], 1e-3) * components[2, n, decay, k] * per_count
+                vectors[n, at], priors[n, 0, at], priors[n, 1, at] = start, value, 1 / sigma**2 if sigma else 0.0
+                priors[n, 2, at], priors[n, 3, at] = (low, high) if sigma else (value, value)
 
 
 def fit(
@@ -223,66 +289,37 @@ def fit(
         tied: Whether the decays of a problem have the same lifetimes.
     """
     (problems, decays, _), count, axis = sums.counts.shape, np.shape(taus_ns)[-1], sums.axis
-    own = 2 * count + belief.own_dark
-    size = own * decays + INSTRUMENT
-    places = np.empty((decays, INSTRUMENT + 2 * count), np.intp)
-    places[:, :INSTRUMENT] = np.arange(size - INSTRUMENT, size)
-    places[:, INSTRUMENT:] = own * np.arange(decays)[:, None] + np.arange(2 * count)
-    if belief.own_dark:
-        places[:, DARK] = own * np.arange(decays) + own - 1
-    lights, logs, shared = places[:, INSTRUMENT::2], places[:, INSTRUMENT + 1 :: 2], slice(-INSTRUMENT, None)
-    if tied:
-        logs[:] = logs[-1]
-    limits = np.log(np.maximum(sums.limits_ns, (0, belief.likely_ns)))
+    places = _places(decays, count, belief.own_dark, tied)
+    size, (shortest_ns, longest_ns) = (2 * count + belief.own_dark) * decays + INSTRUMENT, sums.limits_ns
+    limits = np.array([math.log(shortest_ns), math.log(longest_ns := max(longest_ns, belief.likely_ns))])
+    least_ns, most_ns = (
+        max(shortest_ns * _HARD_LIMITS[0], belief.shortest_ns),
+        min(longest_ns * _HARD_LIMITS[1], belief.longest_ns),
+    )
 
-    vectors, priors = np.zeros((problems, size)), np.zeros((problems, 4, size))
-    value, sigma, low, high = priors.swapaxes(0, 1)
-    for column, given in zip(
-        (value, sigma, low, high), (belief.value, belief.sigma, belief.low, belief.high), strict=True
-    ):
-        column[:, shared] = given
-        column[:, places[:, DARK]] = column[:, size - INSTRUMENT + DARK, None]
-    value[:, logs], sigma[:, logs] = np.log(taus_ns), tau_sigma
-    low[:, logs], high[:, logs] = limits + np.log(_HARD_LIMITS)
-    low[:, logs] = np.maximum(low[:, logs], math.log(belief.shortest_ns))
-    high[:, logs] = np.minimum(high[:, logs], math.log(belief.longest_ns))
-    sigma[:, lights], low[:, lights], high[:, lights] = np.inf, belief.least_light * sums.light[..., None], np.inf
-    held = sigma == 0
-    low[held] = high[held] = value[held]
-    sigma[~held] **= -2
-    vectors[:] = value
-    vectors[:, lights] = np.maximum(sums.light, 1e-3)[..., None] * shares / axis.exposure.sum() * _bins_lit(axis)
-    if start is not None:
-        vectors[:, shared] = start
-        vectors[:, places[:, DARK]] = start[..., DARK, None]
-
-    counts, known = np.maximum(sums.counts + sums.floor, 0), sums.known + sums.floor
-    each = [
-        counts,
-        known,
-        np.maximum(sums.floor, counts / 4) / 2,
-        sums.weights,
-        sums.pixels,
-        sums.light,
-        sums.irfs,
-        axis.grid.position(sums.centres_ns),
-    ]
-    each = [np.require(array, float, ["C", "W"]) for array in each]
-    mean, covariance, cost = np.zeros(counts.shape), np.empty((problems, size, size)), np.empty(problems)
+    instrument, components = np.empty((5, problems, INSTRUMENT)), np.empty((3, problems, decays, count))
+    instrument[0], instrument[1], instrument[2], instrument[3] = belief.value, belief.sigma, belief.low, belief.high
+    instrument[4] = belief.value if start is None else start
+    components[0], components[1], components[2] = taus_ns, tau_sigma, shares
+    scalars = math.log(least_ns), math.log(most_ns), float(belief.least_light), _bins_lit(axis) / axis.exposure.sum()
+    each, vectors, priors = sums.problems, np.zeros((problems, size)), np.zeros((problems, 4, size))
+    _lay_out(places, instrument, components, each[5], scalars, vectors, priors)
+    mean, covariance, cost = np.zeros(sums.counts.shape), np.empty((problems, size, size)), np.empty(problems)
 
     def work(part: slice) -> None:
         rows = (array[part] if len(array) == problems else array for array in each)
         problem = Problem(*rows, sums.pulse, places, limits)  # type: ignore[call-arg]
         maximise_each(axis.sampling, problem, priors[part], vectors[part], mean[part], covariance[part], cost[part])
 
-    in_parallel(work, problems, 32)
+    in_parallel(work, problems, _PROBLEMS_A_CALL)
+    own = vectors.take(places, 1)
     return Fits(
         sums=sums,
         belief=belief,
-        instrument=vectors[:, shared],
-        dark=vectors[:, places[:, DARK]],
-        light=vectors[:, lights],
-        taus_ns=np.exp(vectors[:, logs]),
+        instrument=vectors[:, -INSTRUMENT:],
+        dark=own[..., DARK],
+        light=own[..., INSTRUMENT::2],
+        taus_ns=np.exp(own[..., INSTRUMENT + 1 :: 2]),
         covariance=covariance,
         places=places,
         mean=mean - sums.floor,

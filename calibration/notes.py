@@ -10,6 +10,7 @@ from flimfpga.calibration.fields import Field
 from flimfpga.calibration.likelihood import GATE, LOG_SIGMA, TAIL
 from flimfpga.calibration.refusals import misfit
 from flimfpga.calibration.result import Calibration
+from flimfpga.common.small import runs_of
 from flimfpga.physics.simulator import FWHM_SIGMAS
 
 MISFIT_ADVISORY = 0.1
@@ -30,7 +31,7 @@ def fields(found: Calibration) -> dict[str, np.ndarray]:
 
 
 def _discounted_ns(found: Calibration) -> list[list[float]]:
-    ends = np.flatnonzero(np.diff(found.survey.live & ~found.axis.live, prepend=False, append=False)).reshape(-1, 2)
+    ends = runs_of(found.survey.live & ~found.axis.live)
     return (found.timing.times_ns[ends - (0, 1)] + np.array([-0.5, 0.5]) * found.timing.bin_ns).round(4).tolist()
 
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from flimfpga.calibration.components import HOPELESS, Answers, Lifetimes, ladder, lifetimes
 from flimfpga.calibration.corrections import Corrector
+from flimfpga.calibration.cube import by_pixel
 from flimfpga.calibration.irf_image import add_rows
-from flimfpga.calibration.likelihood import DARK, INSTRUMENT, LOG_SIGMA, SCATTER, SHARE, SHIFT
+from flimfpga.calibration.likelihood import DARK, GATE, SHARE, SHIFT, TAIL
 from flimfpga.calibration.model import Belief, Sums, fit
 from flimfpga.calibration.refusals import DECAY_EVIDENCE, excess, misfit, structure
 from flimfpga.calibration.result import Calibration
@@ -47,7 +48,10 @@ class RegionSums:
             some, group = index[start : start + _PIXELS], groups[start : start + _PIXELS]
             read = corrector.read(some)
             usable = (read.flags == 0).astype(np.float32)
-            add_rows(np.ascontiguousarray(read.windows), group, usable, counts)
+            if count == 1:
+                counts += usable @ read.windows
+            else:
+                add_rows(by_pixel(read.windows.T), group, usable, counts)
             pixels += np.bincount(group, usable, count)
             variance += np.bincount(group, usable * read.variance, count)
             keys = group * classes + np.maximum(found.irfs.classes(some), 0)
@@ -94,7 +98,7 @@ class RegionSums:
         slopes = np.column_stack([np.ones(len(height)), height])
         flat = np.einsum("pi,ij,pj->p", slopes, found.fits.covariance[0][np.ix_(places, places)], slopes).clip(0)
         sigma = _REUSE * found.sigma
-        belief = Belief.about(found.irfs.pulse, sigma * np.isin(np.arange(INSTRUMENT), (LOG_SIGMA, SCATTER)))
+        belief = Belief.about(found.irfs.pulse, sigma).holding(TAIL, GATE, SHARE)
         belief = belief.but(SHARE, value=found.share).but(
             SHIFT, sigma=math.hypot(sigma[SHIFT], _FIELD_ERROR * sums.limits_ns[1] / 10)
         )

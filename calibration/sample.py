@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from flimfpga.calibration.axis import Axis
+from flimfpga.calibration.cube import by_pixel, for_each, pick
 from flimfpga.calibration.given import NothingToFit
 from flimfpga.calibration.irf_image import add_rows
 from flimfpga.calibration.irfs import MISSING, Irfs
@@ -24,22 +25,23 @@ class Sample:
     """The usable pixels among those asked for.
 
     Attributes:
-        windows: float32 (pixels, windows), in Poisson counts above any background that was given.
+        planes: As in a `Signal`, in Poisson counts above any background that was given.
         variance: What that background and read noise add to each bin.
     """
 
     axis: Axis
     index: np.ndarray
-    windows: np.ndarray
-    total: np.ndarray
+    planes: np.ndarray
     variance: np.ndarray
 
     @classmethod
-    def read(cls, survey: Survey, axis: Axis, irfs: Irfs, index: np.ndarray) -> "Sample":
-        windows, total, flags = survey.cube.read(index, axis.table, survey.noise.scale, planar=False)
-        variance = np.broadcast_to(survey.variance(index), len(index))
-        sample = cls(axis=axis, index=index, windows=windows, total=total, variance=variance)
-        return sample[(flags == 0) & (irfs.classes(index) != MISSING)]
+    def read(
+        cls, survey: Survey, axis: Axis, irfs: Irfs, index: np.ndarray, sums: np.ndarray | None = None
+    ) -> "Sample":
+        """`sums` is as for `Cube.read`."""
+        planes, flags = survey.cube.read(index, axis.table, survey.noise.scale, sums)
+        sample = cls(axis=axis, index=index, planes=planes, variance=for_each(survey.variance(index), len(index)))
+        return sample[(flags == 0) & (pick(irfs.choice, index) != MISSING)]
 
     def __len__(self) -> int:
         return len(self.index)
@@ -47,8 +49,17 @@ class Sample:
     def __getitem__(self, chosen: np.ndarray) -> "Sample":
         if chosen.all():
             return self
-        names = "index", "windows", "total", "variance"
-        return dataclasses.replace(self, **{name: getattr(self, name)[chosen] for name in names})
+        names = "index", "planes", "variance"
+        return dataclasses.replace(self, **{name: getattr(self, name).compress(chosen, -1) for name in names})
+
+    @property
+    def total(self) -> np.ndarray:
+        return self.planes[-1]
+
+    @functools.cached_property
+    def windows(self) -> np.ndarray:
+        """(pixels, windows), contiguous."""
+        return by_pixel(self.planes[:-1])
 
     def or_nothing(self, survey: Survey) -> "Sample":
         if not len(self):
@@ -63,6 +74,8 @@ class Sample:
 
     def positions(self, irfs: Irfs) -> np.ndarray:
         """Groups of pixels whose IRFs lie close enough for their decays to be summed, whatever their lifetimes."""
+        if len(irfs) == 1:
+            return np.zeros(len(self), np.intp)
         centres = irfs.centres_ns - irfs.centres_ns.min()
         width_ns = max(0.7 * irfs.edge_ns, irfs.pulse[GATE] / 50, 1.001 * centres.max() / _MOST_POSITIONS)
         return (centres / width_ns).astype(np.intp)[irfs.classes(self.index)]
@@ -91,7 +104,10 @@ class Sample:
             return np.bincount(groups, weights * values, count).reshape(shape)
 
         counts = np.zeros((count, axis.windows))
-        add_rows(self.windows, groups, weights, counts)
+        if count == 1:
+            counts += self.planes[:-1] @ weights
+        else:
+            add_rows(self.windows, groups, weights, counts)
         curves, centres = irfs.mixed(irfs.classes(self.index), groups, weights * np.maximum(light, 1e-3), count)
         known = np.zeros((*shape, axis.windows))
         if np.any(dark):
@@ -109,9 +125,3 @@ class Sample:
             pulse=irfs.pulse,
             known=known,
         )
-
-
-def compact(keys: np.ndarray) -> tuple[np.ndarray, int]:
-    """Small whole numbers, renumbered from 0 without gaps, and how many there are."""
-    used = np.bincount(keys) > 0
-    return (np.cumsum(used) - 1)[keys], int(used.sum())

@@ -31,11 +31,11 @@ class Survey:
         """What read noise, or the counts that were given as background, add to each bin, in Poisson counts."""
         cube, noise = self.cube, self.noise
         if noise.analog:
-            return np.full(1, noise.floor * (1 if cube.blank is None else 2) / noise.scale**2)
+            return np.full(1, noise.floor * (1 if cube.blank is None else 2) / noise.scale**2, np.float32)
         variance = np.maximum(pick(cube.dark, index), 0) / noise.scale
         if cube.blank is not None:
             variance = variance + 2 * np.maximum(take(cube.blank, index).mean(1), 0) / noise.scale
-        return variance
+        return variance.astype(np.float32, copy=False)
 
 
 def _check_pile_up(cube: Cube, raw: np.ndarray, peak: float) -> None:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from flimfpga.calibration.axis import compact
 from flimfpga.calibration.components import lifetimes, strong_components
 from flimfpga.calibration.cube import Cube
 from flimfpga.calibration.fields import Field, Tiling, departures
@@ -19,7 +20,8 @@ from flimfpga.calibration.hot import Meters
 from flimfpga.calibration.irfs import Irfs
 from flimfpga.calibration.likelihood import DARK, GATE, INSTRUMENT, SCATTER, SHARE, SHIFT
 from flimfpga.calibration.model import Belief, Fits, Sums, fit
-from flimfpga.calibration.sample import Sample, compact
+from flimfpga.calibration.sample import Sample
+from flimfpga.common.small import quantile
 
 _DIM = 0.5  # of the mean brightness
 _PLAIN_COUNTS = 200  # From here, noise alone makes no pixel dim, so its own light may sort it.
@@ -78,7 +80,7 @@ def is_dim(sample: Sample, flat: np.ndarray | float) -> np.ndarray:
 def without_hot(sample: Sample, tiling: Tiling, meters: Meters) -> Sample:
     """The pixels that have no more flat light than others in their tile."""
     tile, usual = tiling.locate(sample.index)[0], np.ones(len(sample), bool)
-    level, _, margin = meters.levels(sample.windows, sample.total, sample.variance)
+    level, _, margin = meters.levels(sample)
     for _ in range(4):
         around = np.bincount(tile, level * usual) / np.maximum(np.bincount(tile, usual), 1)
         usual, before = level < around[tile] + margin, usual
@@ -123,7 +125,7 @@ def _fit_each(
     sigma = np.zeros(INSTRUMENT)
     sigma[[DARK, SCATTER, GATE]] = np.inf, _SCATTER_SIGMA, _GATE_SHARE * usual[GATE]
     sigma[SHIFT] = _SHIFT_EDGES * irfs.edge_ns + irfs.pulse[GATE] / 20
-    belief = Belief.about(usual, np.where(np.isin(np.arange(INSTRUMENT), [DARK, *free]), sigma, 0))
+    belief = Belief.about(usual, sigma).holding(*{SHIFT, SCATTER, GATE} - free)
     belief = belief.but(GATE, low=usual[GATE] / 2, high=1.5 * usual[GATE])
     # Doubt of a long lifetime that the sample has shown would add up, over its tiles, to a false dark level.
     belief = dataclasses.replace(belief, least_light=-_NEGATIVE_LIGHT, likely_ns=taus_ns.max() * math.exp(_TAU_SIGMA))
@@ -186,7 +188,7 @@ def fit_tiles(sample: Sample, tiling: Tiling, irfs: Irfs, fits: Fits, before: De
         dark=dark,
         shift=found[SHIFT][0],
         gate=found[GATE][0],
-        scatter=(scatter + -np.quantile(scatter.values, 0.05)).at_least(0),
+        scatter=(scatter + -quantile(scatter.values, 0.05)).at_least(0),
         weight=Field(tiling, _weights(own, np.maximum(cost - expected, 0), dark).reshape(tiling.tiles)),
         tau_ns=Field(tiling, tau_ns.reshape(tiling.tiles)),
         cost=float(cost.sum()) + sum(each for _, each in found.values()),

@@ -16,6 +16,7 @@ from flimfpga.calibration.irf_image import add_rows
 from flimfpga.calibration.irfs import Irfs
 from flimfpga.calibration.model import Sums
 from flimfpga.calibration.sample import Sample
+from flimfpga.common.small import median, quantile
 
 _SHORT_SHARE = 0.3  # of the light
 # The split is made where pixels differ by this many octaves, and by this share of their noise.
@@ -68,13 +69,14 @@ def split_by_lifetime(sample: Sample, irfs: Irfs, dark: np.ndarray, tau_ns: floa
 
     pixel, flat = np.arange(len(sample)), axis.sampling.dark
     counts = np.maximum(sample.total - dark * flat.sum(), _FEWEST_COUNTS)
-    sums = (sample.windows @ scores.T.astype(np.float32))[pixel, positions] - dark * (scores @ flat)[positions]
+    sums = (scores.astype(np.float32) @ sample.planes[:-1])[positions, pixel] - dark * (scores @ flat)[positions]
     added = (sample.variance + np.maximum(dark, 0) * (not axis.pedestal)) * (scores**2 @ axis.bins)[positions]
     octaves, noise = sums / counts, (counts * (scores**2 * usual).sum(1)[positions] + added) / counts**2
     bright = counts >= counts.mean()
-    spread = np.median((octaves[bright] - np.median(octaves[bright])) ** 2) / CHI2_MEDIAN - np.median(noise[bright])
-    if spread < max(_LEAST_OCTAVES**2, _LEAST_OF_NOISE**2 * np.median(noise[bright])):
+    clear, usual_noise = octaves[bright], median(noise[bright])
+    spread = median((clear - median(clear)) ** 2) / CHI2_MEDIAN - usual_noise
+    if spread < max(_LEAST_OCTAVES**2, _LEAST_OF_NOISE**2 * usual_noise):
         return None
     width = np.sqrt(_NOISE_WIDTH**2 * noise + _SPREAD_WIDTH**2 * spread)
-    share = 1 / (1 + np.exp(np.clip(4 * (octaves - np.quantile(octaves[bright], _SHORT_SHARE)) / width, -30, 30)))
+    share = 1 / (1 + np.exp(np.clip(4 * (octaves - quantile(clear, _SHORT_SHARE)) / width, -30, 30)))
     return Split(share, 4 * share * (1 - share) / width / (counts - 1), octaves.astype(np.float32), scores, positions)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from flimfpga.calibration.axis import Axis
+from flimfpga.calibration.axis import Axis, compact
 from flimfpga.calibration.components import again, ladder, one_more
 from flimfpga.calibration.detector import CHI2_MEDIAN, quiet_bins
 from flimfpga.calibration.given import Given
@@ -15,8 +15,9 @@ from flimfpga.calibration.irfs import Irfs
 from flimfpga.calibration.likelihood import DARK, GATE, INSTRUMENT, LOG_SIGMA, SCATTER, SHIFT, TAIL
 from flimfpga.calibration.measured_irf import Pulses, first_guess, shape_belief
 from flimfpga.calibration.model import Belief, Fits, ModelError, fit, height_and_bends
-from flimfpga.calibration.sample import Sample, compact
+from flimfpga.calibration.sample import Sample
 from flimfpga.calibration.survey import Survey
+from flimfpga.common.small import geometric, median, medians
 
 _WINDOWS = 512
 _OUTLYING_SIGMAS, _ADJOINING_SIGMAS = (
@@ -76,7 +77,7 @@ def _belief(given: Given, survey: Survey, irfs: Irfs, *, aligned: bool) -> Belie
 def _start(given: Given, survey: Survey, irfs: Irfs, sample: Sample, belief: Belief) -> Fits:
     """Two components, from one that is read off the curve."""
     axis, (groups, count) = sample.axis, compact(sample.positions(irfs))
-    height = (np.ones(len(sample), np.float32) @ sample.windows) / axis.sampling.dark / len(sample)
+    height = (sample.planes[:-1] @ np.ones(len(sample), np.float32)) / axis.sampling.dark / len(sample)
     level = max(float(height[quiet_bins(height, np.ones(axis.windows, bool))].mean()) * 0.7, belief.low[DARK])
     sums = sample.sums(irfs, groups, (1, count), sample.total - level * axis.sampling.dark.sum())
     above = np.maximum(height - level, 0)
@@ -99,7 +100,7 @@ def _candidates(given: Given, survey: Survey, pulses: Pulses | None) -> list[tup
     grid = Grid.for_pulse(timing, math.exp(pulses.typical[LOG_SIGMA]))
     stated = pulses.on_grid(grid, given.irf.start_ns, timing, gated=given.gated)
     found = [(stated, _belief(given, survey, stated, aligned=False), 0.0)]
-    gap_ns = math.remainder(centre_ns - float(np.median(stated.centres_ns)), min(timing.period_ns, 1e12))
+    gap_ns = math.remainder(centre_ns - median(stated.centres_ns), min(timing.period_ns, 1e12))
     if abs(gap_ns) > stated.edge_ns + np.ptp(stated.centres_ns) / 2:
         moved = pulses.on_grid(grid, given.irf.start_ns + gap_ns, timing, gated=given.gated)
         found.append((moved, _belief(given, survey, moved, aligned=True), _OTHER_CLOCK_COST))
@@ -112,9 +113,9 @@ def _least_error(
     """The share of `scale` that, with the `noise`, makes residuals as large as `squares`."""
     if not len(squares):
         return ends[0]
-    errors = np.geomspace(ends[0], ends[1], 40)
+    errors = geometric(*ends, 40)
     scores = squares / (noise + (errors[:, None] * scale) ** 2)
-    typical = np.median(scores, 1) / CHI2_MEDIAN if robust else scores.mean(1)
+    typical = medians(scores) / CHI2_MEDIAN if robust else scores.mean(1)
     allowed = 1 + (4 if robust else 1.5) * math.sqrt(2 / len(squares))
     return float(np.exp(np.interp(-allowed, -typical, np.log(errors))))
 
@@ -139,7 +140,7 @@ def _outlying(fits: Fits, irfs: Irfs) -> np.ndarray:
     sums, error = fits.sums, model_error(fits, robust=True)
     residual, mean = (sums.counts - fits.mean)[0].sum(0), fits.mean[0].sum(0)
     score = residual / np.sqrt(fits.noise[0].sum(0) + (error.height * mean) ** 2)
-    pulse = sums.axis.responses(irfs.refined(fits.instrument[0]).curves.mean(0)[None], [0])[0, 0] / sums.axis.exposure
+    pulse = sums.axis.responses(irfs.refined(fits.instrument[0]).mean, [0])[0, 0] / sums.axis.exposure
     edges = abs(np.gradient(pulse))
     doubtful = np.convolve(edges > 0.02 * edges.max(), np.ones(3), "same") > 0
     score[doubtful] = 0

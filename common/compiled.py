@@ -16,6 +16,8 @@ from flimfpga.common.files import cache_folder
 
 # Sums may be reordered, for the vector units, but infinity and NaN keep their meaning.
 FAST: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "arcp", "nsz"}}
+# For a kernel that makes no array. Numba then counts no references, which can cost more than a short loop does.
+BORROWS: dict[str, Any] = {"_nrt": False}
 
 
 class _QuickCache(FunctionCache):

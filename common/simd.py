@@ -126,6 +126,11 @@ class Value:
         name, builder = f"llvm.ctlz.v{LANES}i32", self.builder
         return self.apply(lambda x: call(builder, name, _REGISTER, x, cgutils.true_bit)) ^ 31
 
+    def as_floats(self) -> "Value":
+        """The bits of the nearest float32."""
+        builder, floats = self.builder, ir.VectorType(ir.FloatType(), LANES)
+        return self.apply(lambda x: builder.bitcast(builder.sitofp(x, floats), _REGISTER))
+
     def by_halves(self, emit: Callable[..., ir.Value], *others: "Value | int") -> "Value":
         """Like `apply`, but `emit` sees each half of a pair as a lane of its own."""
         cast = self.builder.bitcast
@@ -249,6 +254,9 @@ class Pointer:
         builder, kind = self._builder, ir.VectorType(self._element, LANES)
         for part, register in enumerate(row.parts):
             builder.store(builder.trunc(register, kind), self.at(part * LANES, kind), align=1)
+
+    def copy_to(self, target: "Pointer", count: Value) -> None:
+        cgutils.raw_memcpy(self._builder, target._address, self._address, count.parts[0], self.element_bytes)
 
     def transpose_to(self, rows: "Pointer", stride: Value) -> None:
         """Copy `LANES` pairs of each of `LANES` pixels, which lie `stride` apart here, into `LANES` rows."""

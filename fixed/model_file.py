@@ -28,8 +28,9 @@ _DESCRIPTION = "model.json"
 _OPERATIONS = {operation.__name__: operation for operation in typing.get_args(Operation)}
 
 
-def shipped_names() -> list[str]:
-    return sorted(path.stem for path in SHIPPED.glob(f"*{SUFFIX}"))
+@functools.cache
+def shipped_names() -> tuple[str, ...]:
+    return tuple(sorted(path.stem for path in SHIPPED.glob(f"*{SUFFIX}")))
 
 
 def load_model(source: Model | str | Path) -> Model:

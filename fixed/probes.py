@@ -11,7 +11,7 @@ from flimfpga.fixed.model import Model
 from flimfpga.fixed.pixels import APART, DARK_FRAC, DARK_MAX, Pixels
 from flimfpga.physics.instrument import Detector
 from flimfpga.physics.simulator import WORD_MAX, Pulse, Response, record
-from flimfpga.pooling.configuration import configure
+from flimfpga.pooling.configuration import examine
 
 _EXTREMES_IN = 32
 _LIFETIMES = 12
@@ -74,14 +74,14 @@ def probe_frame(model: Model, shape: tuple[int, int], *, seed: int = 0) -> tuple
     tags = (x // 2 + y) % _CLASSES | (rng.random(count) < _STREWN / 2) * APART
 
     responses = shapes @ (front_end.windows[:, None] == np.arange(model.windows))
-    pooling = configure(
+    pooling = examine(
         responses,
         taus,
         responses.mean(0),
         noise_scale=front_end.count_total,
         dark_variance=2.0,
         tag_reach=_CLASSES // 2,
-    )
+    ).settings()
     context = np.resize(pixels.context, (_CLASSES, model.context_size))
     frame = Pixels(pixels.words, pixels.dark, context, tags.astype(np.uint16), shape, context_by_tag=True)
     return dataclasses.replace(front_end, pooling=pooling), frame

@@ -10,7 +10,9 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flimfpga.common.compiled import kernel
+from flimfpga.common.compiled import BORROWS, kernel
+
+_1, _2, _3, _4 = np.arange(1, 5, dtype=np.uint64)  # Unsigned indices need no check for negative ones.
 
 
 @kernel(error_model="numpy")
@@ -21,7 +23,7 @@ def _segment(length_ns: float, tau_ns: float) -> tuple[float, float, float]:
     return 1 - lost, lost / x - (1 - lost), 1 - lost / x
 
 
-@kernel(error_model="numpy", fastmath=True)
+@kernel(error_model="numpy", fastmath={"contract"}, **BORROWS)
 def convolve(excitation: np.ndarray, tau_ns: float, bin_ns: float, period_ns: float, out: np.ndarray) -> None:
     """Fill `out` with one component's steady-state decay. Over a whole period it sums to what `excitation` does.
 
@@ -30,10 +32,18 @@ def convolve(excitation: np.ndarray, tau_ns: float, bin_ns: float, period_ns: fl
     """
     bins = len(excitation)
     remains, start, end = _segment(bin_ns, tau_ns)
-    out[0] = level = 0.0
-    for k in range(1, bins):
-        level = level * remains + (start * excitation[k - 1] + end * excitation[k])
-        out[k] = level
+    twice, out[0], level = remains * remains, 0.0, 0.0
+    # Four steps at a time, so that only one product in four waits for the one before.
+    for group in range((bins - 1) // 4):
+        k = np.uint64(4 * group)
+        a, b, c, d, e = excitation[k], excitation[k + _1], excitation[k + _2], excitation[k + _3], excitation[k + _4]
+        first, third = start * a + end * b, start * c + end * d
+        second, fourth = first * remains + start * b + end * c, third * remains + start * d + end * e
+        out[k + _1], out[k + _2] = level * remains + first, level * twice + second
+        out[k + _3] = out[k + _2] * remains + third
+        out[k + _4] = level = level * (twice * twice) + (second * twice + fourth)
+    for at in range(bins - (bins - 1) % 4, bins):
+        out[at] = out[at - 1] * remains + start * excitation[at - 1] + end * excitation[at]
     if period_ns > 1e9:
         return
     last = min(bins, math.ceil(period_ns / bin_ns - 0.01)) - 1
@@ -43,11 +53,18 @@ def convolve(excitation: np.ndarray, tau_ns: float, bin_ns: float, period_ns: fl
     if gap_ns < 3 * bin_ns:  # Across a longer gap the IRF is unknown, and taken as dark.
         level += start * excitation[last] + end * excitation[0]
     level /= -math.expm1(-period_ns / tau_ns)
-    for k in range(bins):
+    for group in range(bins // 4):
+        k, later = np.uint64(4 * group), level * twice
         out[k] += level
-        level *= remains
+        out[k + _1] += level * remains
+        out[k + _2] += later
+        out[k + _3] += later * remains
+        level *= twice * twice
         if abs(level) < 1e-30:  # Subnormal numbers are slow.
-            break
+            return
+    for at in range(bins - bins % 4, bins):
+        out[at] += level
+        level *= remains
 
 
 def sharpen(irf: np.ndarray) -> np.ndarray:

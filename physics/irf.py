@@ -4,14 +4,15 @@ import math
 
 import numpy as np
 
-from flimfpga.common.compiled import FAST, kernel
+from flimfpga.common.compiled import BORROWS, FAST, kernel
+from flimfpga.common.small import moving_sum
 from flimfpga.physics.timing import Timing
 
 QUARTILES = 1.35  # Standard deviations between a Gaussian's quartiles.
 _REACH = 6  # standard deviations, or twice as many time constants, beyond which a pulse is nothing
 
 
-@kernel(**FAST)
+@kernel(**FAST, **BORROWS)
 def delay(curve: np.ndarray, shift: float, period: float, out: np.ndarray) -> None:
     """`curve` made later by `shift`. Cubic interpolation keeps its area, and its width too."""
     bins, whole = len(curve), math.floor(-shift)
@@ -48,6 +49,8 @@ def _arrived(t: float, sigma: float, tail: float) -> float:
     z, ratio = t / sigma, sigma / max(tail, 1e-9 * sigma)
     if z < -_REACH:
         return 0.0
+    if z > _REACH + ratio:  # Only the tail is left.
+        return 1 - math.exp(ratio * (ratio / 2 - z))
     if ratio - z > 25:  # The exact form would overflow.
         waiting = math.exp(-z * z / 2) / math.sqrt(2 * math.pi) / (ratio - z)
     else:
@@ -55,7 +58,7 @@ def _arrived(t: float, sigma: float, tail: float) -> float:
     return math.erfc(-z / math.sqrt(2)) / 2 - waiting
 
 
-@kernel(**FAST)
+@kernel(**FAST, **BORROWS)
 def add_pulse(
     area: float, centre: float, sigma: float, tail: float, gate: float, period: float, out: np.ndarray
 ) -> None:
@@ -64,20 +67,20 @@ def add_pulse(
     `centre` is the mean arrival, so a longer tail does not move the pulse.
     """
     first, last = -gate / 2 - _REACH * sigma, gate / 2 + _REACH * (sigma + 2 * tail)
-    for k in range(len(out)):
-        t = k - centre + tail
-        if period < 1e9:
-            t -= period * math.floor((t - first) / period)
-        while first < t < last:
+    arrival, repeats = centre - tail, period < 1e9
+    earliest = math.ceil(-(arrival + last) / period) if repeats else 0
+    for turn in range(earliest, math.floor((len(out) - arrival - first) / period) + 1 if repeats else 1):
+        peak = arrival + turn * period if repeats else arrival
+        for k in range(max(math.ceil(peak + first), 0), min(math.ceil(peak + last), len(out))):
+            t = k - peak
             out[k] += area * (_arrived(t + gate / 2, sigma, tail) - _arrived(t - gate / 2, sigma, tail)) / gate
-            t += period
 
 
 def crossing_ns(curve: np.ndarray, live: np.ndarray, timing: Timing, share: float) -> float:
     """When `curve` last passes this share of its height on the way to its peak, looking back round the period."""
     times, values = timing.times_ns[live], curve[live].astype(float)
     reach = len(values) // 400
-    values = np.convolve(np.pad(values, reach, "edge"), np.ones(2 * reach + 1), "valid")
+    values = moving_sum(values, reach) if reach else values
     level = (1 - share) * np.partition(values, len(values) // 20)[len(values) // 20] + share * values.max()
     back = (values.argmax() - np.arange(len(values))) % len(values)
     below = back[np.argmax(values[back] < level)]
@@ -88,11 +91,10 @@ def crossing_ns(curve: np.ndarray, live: np.ndarray, timing: Timing, share: floa
 
 def quantiles(curves: np.ndarray, shares: tuple[float, ...]) -> np.ndarray:
     """(shares, rows): how many bins hold each share of each curve's light."""
-    running = np.cumsum(curves, axis=1, dtype=float)
-    running = np.pad(running / np.maximum(running[:, -1:], 1e-30), ((0, 0), (1, 0)))
-    rows, found = np.arange(len(curves)), []
-    for share in shares:
-        after = np.maximum(np.argmax(running >= share, axis=1), 1)
-        low, high = running[rows, after - 1], running[rows, after]
-        found.append(after - 1 + (share - low) / np.maximum(high - low, 1e-30))
-    return np.array(found)
+    running = np.zeros((len(curves), curves.shape[1] + 1))
+    np.cumsum(curves, 1, float, running[:, 1:])
+    running /= np.maximum(running[:, -1:], 1e-30)
+    wanted, rows = np.array(shares)[:, None], np.arange(len(curves))
+    after = np.maximum((running >= wanted[..., None]).argmax(-1), 1)
+    low, high = running[rows, after - 1], running[rows, after]
+    return after - 1 + (wanted - low) / np.maximum(high - low, 1e-30)

@@ -1,5 +1,6 @@
 """A measurement's own time axis."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,7 +36,7 @@ class Timing:
         """Of each bin, over their mean."""
         return np.ones(self.bins) if self.exposures is None else np.divide(self.exposures, np.mean(self.exposures))
 
-    @property
+    @functools.cached_property
     def window_ns(self) -> float:
         return self.bins * self.bin_ns if self.delays_ns is None else self.delays_ns[-1] + self.bin_ns
 
@@ -44,7 +45,7 @@ class Timing:
         """In bins."""
         return self.period_ns / self.bin_ns
 
-    @property
+    @functools.cached_property
     def span_ns(self) -> float:
         """The time over which a decay can be told from a flat level."""
         return min(self.period_ns, 2 * self.window_ns)

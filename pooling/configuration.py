@@ -1,6 +1,7 @@
 """From what calibration knows of an acquisition to the pooling stage's integer settings."""
 
 import dataclasses
+import functools
 import math
 from dataclasses import dataclass
 
@@ -82,7 +83,27 @@ def entry_settings(contrast: Contrast, noise_scale: float, dark_variance: np.nda
     )
 
 
-def configure(
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """Of an acquisition: its contrast, the settings that follow from that alone, and the tallies of its survey."""
+
+    contrast: Contrast
+    entry: Pooling
+    sums: np.ndarray
+
+    @functools.cached_property
+    def unrelated(self) -> float:
+        """At 1 no pixel would take anything in, so pooling may be left out."""
+        return survey.unrelated(self.sums)
+
+    def settings(self, parameters: Parameters | None = None) -> Pooling:
+        blur_scale = float(np.clip(1 / (self.contrast.slope + 1e-9), *_BLUR_SCALES))
+        features = survey.describe(self.sums)
+        passes = (parameters or shipped()).passes(features, blur_scale=blur_scale, unrelated=self.unrelated)
+        return dataclasses.replace(self.entry, passes=passes)
+
+
+def examine(
     responses: np.ndarray,
     taus_ns: np.ndarray,
     mean: np.ndarray,
@@ -91,9 +112,8 @@ def configure(
     dark_variance: np.ndarray | float = 0.0,
     tag_reach: int = 0,
     patches: survey.Patches | None = None,
-    parameters: Parameters | None = None,
-) -> Pooling:
-    """The settings for one acquisition.
+) -> Findings:
+    """What decides the settings for one acquisition.
 
     Args:
         responses: (lifetimes, windows), the light in each window for each of `taus_ns`, on any scale.
@@ -115,8 +135,4 @@ def configure(
         dark_variance=entry.dark_total / noise_scale,
         tag_reach=tag_reach,
     )
-    blur_scale = float(np.clip(1 / (contrast.slope + 1e-9), *_BLUR_SCALES))
-    passes = (parameters or shipped()).passes(
-        survey.describe(sums), blur_scale=blur_scale, unrelated=survey.unrelated(sums)
-    )
-    return dataclasses.replace(entry, passes=passes)
+    return Findings(contrast, entry, sums)

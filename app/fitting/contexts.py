@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from flimfpga.calibration.cube import Index, evenly, pick
+from flimfpga.common.small import median
 from flimfpga.fitting.encoding import ModelWindows
 from flimfpga.fitting.neighbours import classes_to_tag, tag_classes
 from flimfpga.fixed.context import irf_codes
 from flimfpga.fixed.pixels import Flag
-from flimfpga.fixed.sample import describe_sample
+from flimfpga.fixed.sample import BLOCK, describe_sample
 
-_DESCRIBED_PIXELS = 2048
+_DESCRIBED_PIXELS, _CENTRE = 2048, BLOCK // 2
 # Pixels that were corrected differently still differ, and a network would take that for a short component that varies.
 # As a variance, it is up to the noise of 2,000 counts, and this multiple of the square of the scatter's range.
 _FIELD_RESIDUE, _SCATTER_RESIDUE = 5e-4, 0.5
@@ -40,27 +41,25 @@ class Contexts:
             return None
         middle = evenly(found.cube.pixels, _DESCRIBED_PIXELS)
         y, x = np.divmod(middle % found.cube.frame_pixels, width)
-        down, across = np.divmod(np.arange(9), 3) - np.ones((2, 1), int)
-        inside = (abs(2 * (y[:, None] + down) + 1 - height) < height) & (
-            abs(2 * (x[:, None] + across) + 1 - width) < width
-        )
-        around = (middle[:, None] + (down * width + across) * inside).ravel()
+        down, across = np.arange(-1, 2)[:, None, None], np.arange(-1, 2)[:, None]
+        inside = (abs(2 * (y + down) + 1 - height) < height) & (abs(2 * (x + across) + 1 - width) < width)
+        around, inside = (middle + (down * width + across) * inside).ravel(), inside.reshape(BLOCK, -1)
         read = windows.read(around)
-        blocks, usable = read.windows.T.reshape(-1, len(middle), 9), read.flags[4::9] == 0
+        blocks, usable = read.windows.T.reshape(-1, *inside.shape), read.flags.reshape(inside.shape)[_CENTRE] == 0
         if not usable.any():
             return None
         classes = found.irfs.classes(middle)
         if len(found.irfs) > 1:  # A block takes in only those pixels that pooling might.
-            centres = found.irfs.centres_ns[found.irfs.classes(around)].reshape(-1, 9)
-            inside &= abs(centres - centres[:, 4:5]) < found.irfs.edge_ns / 4
+            centres = found.irfs.centres_ns[found.irfs.classes(around)].reshape(inside.shape)
+            inside &= abs(centres - centres[_CENTRE]) < found.irfs.edge_ns / 4
         return describe_sample(
             model,
-            blocks[:, usable, 4].T,
-            ((blocks * inside) @ np.ones(9, np.float32)).T[usable],
+            blocks[:, _CENTRE].compress(usable, 1).T,
+            np.einsum("wbp,bp->wp", blocks, inside.astype(np.float32)).compress(usable, 1).T,
             placement.irfs[classes[usable]] if len(found.irfs) > 1 else placement.irfs,
             placement.live,
             background=windows.flat_share(placed=True),
-            dark_variance=float(np.median(read.variance)) * windows.own(windows.corrector.axis.bins).sum(),
+            dark_variance=median(read.variance) * windows.own(windows.corrector.axis.bins).sum(),
             residue=_FIELD_RESIDUE * (len(found.irfs) > 1 or found.scatter.varies)
             + _SCATTER_RESIDUE * float(np.ptp(found.scatter.values)) ** 2,
         )
@@ -84,5 +83,6 @@ class Contexts:
         tags, reach = tag_classes(irfs, used)
         context, by_class = np.zeros((tags.max() + 1, self._codes.shape[1]), np.int16), np.zeros(len(irfs), np.uint16)
         context[tags], by_class[used] = self._codes[used], tags
-        astray = astray | ~np.isin(np.arange(len(irfs)), used)
-        return Tagged(by_class[classes], (astray * np.uint8(Flag.OUT_OF_RANGE))[classes], context, reach)
+        flags = np.full(len(irfs), Flag.OUT_OF_RANGE, np.uint8)
+        flags[used] *= astray[used]
+        return Tagged(by_class[classes], flags[classes], context, reach)

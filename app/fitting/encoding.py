@@ -11,8 +11,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from flimfpga.calibration import cube as cubes
 from flimfpga.calibration.corrections import Corrected, Corrector
-from flimfpga.calibration.cube import Cube, Index
+from flimfpga.calibration.cube import CHUNK, TILE, Cube, Index
 from flimfpga.calibration.result import Calibration
 from flimfpga.common.compiled import FAST, kernel
 from flimfpga.common.threads import in_parallel
@@ -28,27 +29,32 @@ PEDESTAL = 8192  # The word that stands for no light.
 _MOST_WORDS_A_COUNT = 64
 _HEADROOM = 3  # for brighter pixels and frames than the sample has
 _TRANSFER_FRAC = 12
-_CHUNK = 2048
 
 
-@kernel(**FAST)
-def _to_words(planes: np.ndarray, scale: np.float32, out: np.ndarray) -> None:
+@kernel(cubes, **FAST)
+def _to_words(planes: np.ndarray, scale: np.float32, out: np.ndarray, start: int, stop: int) -> None:
     """The running sum is rounded, so that no bias builds up. A pixel too bright for the words is scaled down."""
-    windows, pixels = planes.shape
-    low, high = np.full(pixels, -1e-9, np.float32), np.full(pixels, 1e-9, np.float32)
-    for k in range(windows):
-        for pixel in range(pixels):
-            low[pixel], high[pixel] = min(low[pixel], planes[k, pixel]), max(high[pixel], planes[k, pixel])
-    factor, rest, word = high, low, np.empty(pixels, np.uint16)
-    for pixel in range(pixels):
-        room = min(np.float32(WORD_MAX - PEDESTAL - 4) / high[pixel], np.float32(2 - PEDESTAL) / low[pixel])
-        factor[pixel], rest[pixel] = min(scale, room), 0
-    for k in range(windows):
-        for pixel in range(pixels):
-            exact = rest[pixel] + planes[k, pixel] * factor[pixel]
-            rest[pixel], word[pixel] = exact - np.rint(exact), PEDESTAL + np.int32(np.rint(exact))
-        for pixel in range(pixels):
-            out[pixel, k] = word[pixel]
+    low, high, words = np.empty(TILE, np.float32), np.empty(TILE, np.float32), np.empty((len(planes), TILE), np.uint16)
+    factor, rest = high, low
+    for first in range(start, stop, TILE):
+        count = min(TILE, stop - first)
+        for pixel in range(count):
+            low[pixel], high[pixel] = -1e-9, 1e-9
+        for k in range(len(planes)):
+            row = planes[k, first:]
+            for pixel in range(count):
+                low[pixel], high[pixel] = min(low[pixel], row[pixel]), max(high[pixel], row[pixel])
+        for pixel in range(count):
+            room = min(np.float32(WORD_MAX - PEDESTAL - 4) / high[pixel], np.float32(2 - PEDESTAL) / low[pixel])
+            factor[pixel], rest[pixel] = min(scale, room), 0
+        for k in range(len(planes)):
+            row, word = planes[k, first:], words[k]
+            for pixel in range(count):
+                exact = rest[pixel] + row[pixel] * factor[pixel]
+                rest[pixel], word[pixel] = exact - np.rint(exact), PEDESTAL + np.int32(np.rint(exact))
+        for k in range(len(planes)):
+            for pixel in range(count):
+                out[np.uint64(first + pixel), k] = words[k, pixel]
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,13 +91,13 @@ class ModelWindows:
         transfer = self.route.placement.transfer
         return self.own(values) if transfer is None else (transfer.T.astype(values.dtype) @ self.own(values).T).T
 
-    def read(self, index: Index, cube: Cube | None = None) -> Corrected:
-        read = self.corrector.read(index, cube)
+    def read(self, index: Index, cube: Cube | None = None, sums: np.ndarray | None = None) -> Corrected:
+        read = self.corrector.read(index, cube, sums)
         return read._replace(windows=self.placed(read.windows))
 
     @functools.cached_property
     def sample(self) -> Corrected:
-        return self.read(self.corrector.sampled)
+        return self.corrector.sample._replace(windows=self.placed(self.corrector.sample.windows))
 
     def flat_share(self, *, placed: bool) -> float:
         """Of a corrected pixel's counts, in the model's windows or in the table's."""
@@ -109,10 +115,8 @@ class ModelWindows:
 
 
 def to_words(windows: np.ndarray, scale: float, out: np.ndarray) -> None:
-    def work(part: slice) -> None:
-        _to_words(np.ascontiguousarray(windows[part].T), np.float32(scale), out[part])
-
-    in_parallel(work, len(windows), _CHUNK)
+    planes = np.ascontiguousarray(windows.T)
+    in_parallel(lambda part: _to_words(planes, np.float32(scale), out, part.start, part.stop), len(out), CHUNK)
 
 
 def with_transfer(model: Model, transfer: np.ndarray) -> Model:

@@ -229,8 +229,9 @@ def gather(decays: Source, options: Options) -> Inputs:
     if instrument is None and isinstance(model, Model) and not (options.bin_ps or data.bin_ns):
         instrument = model.instrument
     timing, notes = _timing(options, data, irf, instrument), [*data.notes, *(irf.notes if irf else ())]
-    if instrument and not np.allclose(
-        (timing.bin_ns, timing.period_ns), (instrument.bin_ns, instrument.period_ns), rtol=0.01
+    if (
+        instrument
+        and max(abs(timing.bin_ns / instrument.bin_ns - 1), abs(timing.period_ns / instrument.period_ns - 1)) > 0.01
     ):
         notes.append(
             f"The timing used is {1000 * timing.bin_ns:.4g} ps a bin and a period of {timing.period_ns:.4g} ns, "

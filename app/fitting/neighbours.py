@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from flimfpga.calibration.corrections import Corrector
 from flimfpga.calibration.cube import Cube, Index, pick
 from flimfpga.calibration.irfs import MOST_CLASSES, Irfs
-from flimfpga.calibration.result import Calibration
+from flimfpga.common.small import geometric
 from flimfpga.fixed.pixels import CLASSES
 from flimfpga.pooling import survey
-from flimfpga.pooling.configuration import configure
+from flimfpga.pooling.configuration import examine
 from flimfpga.pooling.settings import Pooling
 
 # IRFs may be pooled if their running sums differ no more than a delay of this share of their edge would make them.
@@ -71,33 +72,34 @@ def square_sums(values: np.ndarray, shape: tuple[int, int], width: int) -> np.nd
 
 
 def pooling_for(
-    found: Calibration,
-    read: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
-    responses: Callable[[np.ndarray], np.ndarray],
+    corrector: Corrector,
+    convert: Callable[[np.ndarray], np.ndarray] = np.asarray,
     *,
     noise_scale: float,
     dark_variance: np.ndarray,
     tags: np.ndarray,
     tag_reach: int,
-) -> Pooling:
-    """Args:
-    read: From pixels to their windows in Poisson counts, and whether each is usable.
-    responses: From lifetimes to their light in each window.
-    noise_scale: What one Poisson count is worth in the integers that will be pooled.
-    tags: Of each class of IRF.
+) -> Pooling | None:
+    """None where neighbours have nothing to do with each other, as in a list of decays.
+
+    Args:
+        convert: From the corrector's windows to those that are pooled.
+        noise_scale: What one Poisson count is worth in the integers that will be pooled.
+        tags: Of each class of IRF.
     """
+    found = corrector.calibration
     cube, (taus_ns, shares) = found.cube, found.components
     places = survey.places(cube.frames, *cube.shape)
     index = np.maximum(places, 0).ravel()
-    windows, usable = read(index)
+    read = corrector.read(index)
     patches = survey.Patches(
-        (windows * np.float32(noise_scale)).reshape(*places.shape, -1),
-        usable.reshape(places.shape) & (places >= 0),
+        (convert(read.windows) * np.float32(noise_scale)).reshape(*places.shape, -1),
+        (read.flags.reshape(places.shape) == 0) & (places >= 0),
         tags[found.irfs.classes(index)].reshape(places.shape),
     )
-    grid_ns = np.geomspace(0.008, 0.64, 20) * found.timing.span_ns
-    light = responses(np.append(grid_ns, taus_ns))
-    return configure(
+    grid_ns = geometric(0.008, 0.64, 20) * found.timing.span_ns
+    light = convert(corrector.axis.responses(found.irfs.mean, np.append(grid_ns, taus_ns))[0])
+    findings = examine(
         light[: len(grid_ns)],
         grid_ns,
         shares @ light[len(grid_ns) :],
@@ -106,3 +108,4 @@ def pooling_for(
         tag_reach=tag_reach,
         patches=patches,
     )
+    return findings.settings() if findings.unrelated < 1 else None

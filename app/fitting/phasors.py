@@ -1,7 +1,7 @@
 """Calibrated phasors of every pixel's pooled windows, or of a sample of the pixels."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from flimfpga.calibration.corrections import Corrector
 from flimfpga.calibration.cube import RUN
 from flimfpga.calibration.model import resolved_ns
 from flimfpga.calibration.result import Calibration
+from flimfpga.common.small import geometric
 from flimfpga.fitting.fractions import with_companions
 from flimfpga.fitting.pixelwise import Gatherer
 from flimfpga.fixed.pixels import Flag
@@ -31,7 +32,7 @@ def frequency_mhz(found: Calibration) -> float:
 def _weights(corrector: Corrector) -> np.ndarray:
     found, axis = corrector.calibration, corrector.axis
     shortest_ns, longest_ns = np.multiply(resolved_ns(axis, found.irfs.pulse), _REACH)
-    taus_ns = np.geomspace(shortest_ns, longest_ns, _LIFETIMES)
+    taus_ns = geometric(shortest_ns, longest_ns, _LIFETIMES)
     responses = with_companions(corrector, axis.responses(found.irfs.curves, taus_ns))
     variance = corrector.decay.clip(0) + corrector.decay.sum() * axis.sampling.flat / 20
     return phasor_weights(responses, taus_ns, frequency_mhz(found), variance).astype(np.float32)
@@ -59,14 +60,23 @@ def of_every_pixel(gatherer: Gatherer, flags: np.ndarray, shape: tuple[int, ...]
     return {"phasor_g": g.reshape(shape), "phasor_s": s.reshape(shape), "phasors": plotted}
 
 
-def of_a_sample(found: Calibration, flags: np.ndarray) -> dict[str, Any]:
-    """Only the report's plot, without another pass over the data. Dim pixels are summed along their row."""
-    corrector = Corrector(found, found.axis)
-    index = corrector.sampled
-    windows = corrector.read(index).windows
-    if found.typical_photons < _DIM_PHOTONS and len(index) > RUN:
-        index = index[: len(index) // RUN * RUN : RUN]
-        windows = windows[: len(index) * RUN].reshape(len(index), RUN, -1).sum(1)
-    kept = flags[index] == 0
-    g, s = _points(_weights(corrector), windows[kept], found.irfs.classes(index)[kept])
-    return {"phasors": Phasors(points=g + 1j * s, frequency_mhz=frequency_mhz(found))}
+class SampledPhasors(NamedTuple):
+    """Only for the report's plot, without another pass over the data. Dim pixels are summed along their row."""
+
+    index: np.ndarray
+    points: np.ndarray
+    frequency_mhz: float
+
+    @classmethod
+    def of(cls, corrector: Corrector) -> "SampledPhasors":
+        found, index, windows = corrector.calibration, corrector.sampled, corrector.sample.windows
+        if found.typical_photons < _DIM_PHOTONS and len(index) > RUN:
+            index = index[: len(index) // RUN * RUN : RUN]
+            windows = (
+                (windows.T[:, : len(index) * RUN].reshape(-1, RUN) @ np.ones(RUN, np.float32)).reshape(-1, len(index)).T
+            )
+        g, s = _points(_weights(corrector), windows, found.irfs.classes(index))
+        return cls(index, g + 1j * s, frequency_mhz(found))
+
+    def of_unflagged(self, flags: np.ndarray) -> dict[str, Any]:
+        return {"phasors": Phasors(points=self.points[flags[self.index] == 0], frequency_mhz=self.frequency_mhz)}

@@ -1,7 +1,7 @@
 """Filling the maps part by part, by a network on any engine or by maximum likelihood, in bounded memory."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +12,7 @@ from flimfpga.calibration.model import ModelError, resolved_ns
 from flimfpga.calibration.refusals import DECAY_EVIDENCE
 from flimfpga.calibration.result import Calibration
 from flimfpga.common.progress import Progress, counted
+from flimfpga.common.small import median
 from flimfpga.common.threads import in_parallel
 from flimfpga.fitting import pixel_mle
 from flimfpga.fitting.fractions import Estimates, Unmixer, dark_ratio, fraction_names
@@ -41,11 +42,14 @@ def _each(some: Sequence[slice], progress: Progress | None) -> Iterator[slice]:
             step()
 
 
-def by_network(plan: Plan, engine: Engine, progress: Progress | None = None) -> Columns:
+def by_network(
+    plan: Plan, engine: Engine, progress: Progress | None = None, meanwhile: Callable[[], object] | None = None
+) -> Columns:
+    """`meanwhile` is as for `Plan.prepare`, and runs once."""
     cube, whole = plan.calibration.cube, plan.inputs.options.binning != 1
     out = plan.columns(cube.pixels)
     for part in _each(parts(cube, whole_frames=whole, single_frames=tags_by_frame(plan.calibration.irfs)), progress):
-        pixels, known = plan.prepare(part)
+        pixels, known = plan.prepare(part, meanwhile=None if part.start else meanwhile)
         plan.finish(engine(plan.model, plan.front_end, pixels), known, out[part])
     return out
 
@@ -62,12 +66,8 @@ class Gatherer:
         return own_windows(self.calibration)
 
     @functools.cached_property
-    def _sample(self) -> Corrected:
-        return self.corrector.read(self.corrector.sampled)
-
-    @functools.cached_property
     def _scale(self) -> float:
-        return float(np.clip(_INTEGER_LIGHT / max(abs(self._sample.windows).sum(1).max(), 1), 1, 1024))
+        return float(np.clip(_INTEGER_LIGHT / max(abs(self.corrector.sample.windows).sum(1).max(), 1), 1, 1024))
 
     def _tags(self, part: slice) -> tuple[np.ndarray, int]:
         """Of each class."""
@@ -78,23 +78,12 @@ class Gatherer:
         return tags, reach
 
     @functools.cached_property
-    def _pooling(self) -> Pooling:
-        found, corrector = self.calibration, self.corrector
-        tags, reach = self._tags(slice(0, found.cube.frame_pixels))
-
-        def read(index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            pixels = corrector.read(index)
-            return pixels.windows, pixels.flags == 0
-
-        return pooling_for(
-            found,
-            read,
-            lambda taus_ns: corrector.axis.responses(found.irfs.curves.mean(0)[None], taus_ns)[0],
-            noise_scale=self._scale,
-            dark_variance=np.median(self._sample.variance) * corrector.axis.bins,
-            tags=tags,
-            tag_reach=reach,
-        )
+    def pooling(self) -> Pooling | None:
+        if not self.inputs.pools:
+            return None
+        tags, reach = self._tags(slice(0, self.calibration.cube.frame_pixels))
+        variance = median(self.corrector.sample.variance) * self.corrector.axis.bins
+        return pooling_for(self.corrector, noise_scale=self._scale, dark_variance=variance, tags=tags, tag_reach=reach)
 
     def parts(self) -> list[slice]:
         found = self.calibration
@@ -106,7 +95,7 @@ class Gatherer:
         windows, variance = read.windows, read.variance * np.float32(self.corrector.axis.bins.sum())
         if width > 1 and len(self.inputs.shape) > 1:
             windows, variance = (square_sums(x, shape, width) for x in (windows, variance))
-        if not self.inputs.pools:
+        if self.pooling is None:
             return read._replace(windows=windows, variance=variance), None
         # A pixel too bright for 32 bits is scaled down, which keeps its shape.
         scale = np.minimum(self._scale, 2.0**30 / np.maximum(abs(windows).sum(1, keepdims=True), 1), dtype=np.float32)
@@ -116,7 +105,7 @@ class Gatherer:
             self._tags(part)[0][self.calibration.irfs.classes(part)].reshape(-1, *shape),
             strict=True,
         )
-        pooled = [pool_image(self._pooling, *frame) for frame in frames]
+        pooled = [pool_image(self.pooling, *frame) for frame in frames]
         shares = np.concatenate([each.windows.reshape(-1, windows.shape[1]) for each in pooled], dtype=np.float32)
         photons, blur = (
             np.exp2(
@@ -148,8 +137,8 @@ def _fractions_by_likelihood(gatherer: Gatherer, unmixer: Unmixer, progress: Pro
     return out
 
 
-def by_likelihood(inputs: Inputs, found: Calibration, progress: Progress | None = None) -> Columns:
-    gatherer = Gatherer(inputs, found)
+def by_likelihood(gatherer: Gatherer, progress: Progress | None = None) -> Columns:
+    inputs, found = gatherer.inputs, gatherer.calibration
     if found.common:
         return _fractions_by_likelihood(gatherer, Unmixer(gatherer.corrector, found.common), progress)
     out = Columns.empty(found.cube.pixels)
@@ -212,7 +201,7 @@ def _fit(decays: pixel_mle.Decays, windows: np.ndarray, variance: np.ndarray, cl
 def without_values(cube: Cube, live: np.ndarray, flag: Flag, min_total: float, more: tuple[str, ...]) -> Columns:
     """For data that hold no decay at all. A pixel gets `flag` unless it has a reason of its own."""
     out = Columns.empty(cube.pixels, more)
-    _, total, flags = cube.read(slice(0, cube.pixels), live.astype(np.int16) - 1)
+    (_, total), flags = cube.read(slice(0, cube.pixels), live.astype(np.int16) - 1)
     out.values[:] = np.nan
     out.values[Row.INTENSITY], out.values[Row.PHOTONS] = total, 0
     out.flags[:] = np.where(flags, flags, np.where(total < min_total, Flag.TOO_DIM.value, flag.value))

@@ -5,6 +5,7 @@ up the difference: it takes the decay of every lifetime to the decay that the mo
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from flimfpga.calibration.cube import evenly
 from flimfpga.calibration.irfs import drawn, pulse_of
 from flimfpga.calibration.model import resolved_ns
 from flimfpga.calibration.result import Calibration
+from flimfpga.common.small import geometric, median
 from flimfpga.fixed.model import Model
 from flimfpga.fixed.windows import NO_WINDOW, of_edges
 from flimfpga.physics.forward import decay
@@ -65,6 +67,7 @@ def _centre_limits(instrument: Instrument) -> Range:
     return (early - margin) / instrument.bin_ns, (late + margin) / instrument.bin_ns
 
 
+@functools.lru_cache(maxsize=16)
 def _width_limits(instrument: Instrument) -> Range:
     """In bins, the interquartile range of the narrowest and of the widest IRF."""
     (narrow_ns, wide_ns), play_ns, unit = instrument.irf_fwhm_ns, gate_spread_ns(instrument), instrument.bin_ns
@@ -131,7 +134,7 @@ def _decays(
     instrument, scale, timing = model.instrument, placed.time_scale, found.timing
     shortest = max(model.ranges.tau_ns[0] * scale, resolved_ns(found.axis, found.irfs.pulse)[0] / 1.5)
     taus_ns, unit_ns = (
-        np.geomspace(shortest, 1.5 * model.ranges.tau_ns[1] * scale, _LIFETIMES),
+        geometric(shortest, 1.5 * model.ranges.tau_ns[1] * scale, _LIFETIMES),
         instrument.bin_ns * scale,
     )
     some = found.irfs.spanning(7, ~placed.astray)
@@ -172,7 +175,7 @@ def _transfer(own: np.ndarray, wanted: np.ndarray, model: Model, *, raw: bool) -
 def _objection(placed: Placement, area: np.ndarray, pixels: np.ndarray, instrument: Instrument) -> str | None:
     """Why the IRFs, of which `pixels` are a fair sample, or the live bins are unlike what the model was trained on."""
     unit_ns, curves = instrument.bin_ns * placed.time_scale, placed.irfs[pixels]
-    if np.median(curves.sum(1) / area[pixels]) < 0.9:
+    if median(curves.sum(1) / area[pixels]) < 0.9:
         return "the IRF does not lie within its window"
     onset, low, middle, high = quantiles(curves, (0.02, 0.25, 0.5, 0.75))
     for name, values, (least, most) in (
@@ -186,7 +189,7 @@ def _objection(placed: Placement, area: np.ndarray, pixels: np.ndarray, instrume
                 f"the IRF's {name} is {value * unit_ns:.3g} ns, outside {least * unit_ns:.3g} to {most * unit_ns:.3g}"
             )
     first, last = placed.live
-    if first > np.median(onset) + 1 or last < max(instrument.bins / 2, high.max() + (high - low).max() / 2):
+    if first > median(onset) + 1 or last < max(instrument.bins / 2, high.max() + (high - low).max() / 2):
         return f"the data cover only {first * unit_ns:.3g} to {last * unit_ns:.3g} ns of its window"
     return None
 

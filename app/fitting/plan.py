@@ -6,6 +6,7 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,11 +15,12 @@ import numpy as np
 from flimfpga.analysis.results.maps import Maps
 from flimfpga.calibration import drift
 from flimfpga.calibration.calibrate import calibrate
-from flimfpga.calibration.corrections import CHUNK, Corrected
-from flimfpga.calibration.cube import Cube, Index, part_of, pick, size_of
+from flimfpga.calibration.corrections import Corrected
+from flimfpga.calibration.cube import CHUNK, Cube, part_of, pick, size_of
 from flimfpga.calibration.result import Calibration
 from flimfpga.common.errors import InputError
-from flimfpga.common.threads import in_parallel
+from flimfpga.common.small import median
+from flimfpga.common.threads import blas_on_one_thread, in_parallel
 from flimfpga.fitting import route
 from flimfpga.fitting.contexts import Contexts
 from flimfpga.fitting.encoding import PEDESTAL, ModelWindows, to_words, with_transfer
@@ -35,6 +37,7 @@ from flimfpga.fixed.pixels import APART, DARK_FRAC, DARK_MAX, Flag, Pixels, Resu
 from flimfpga.fixed.windows import NO_WINDOW
 from flimfpga.physics.scenes import MAX_FLAT_SHARE
 from flimfpga.physics.simulator import WORD_MAX
+from flimfpga.pooling.settings import Pooling
 
 
 class Known(NamedTuple):
@@ -52,7 +55,7 @@ class Plan:
 
     Attributes:
         raw: Whether the engine is given the camera's own words, and not windows that the host has made.
-        pools: Whether the engine pools.
+        pools: Whether the engine may pool.
     """
 
     inputs: Inputs
@@ -119,35 +122,36 @@ class Plan:
         }
 
     @functools.cached_property
-    def front_end(self) -> FrontEnd:
-        windows, least = self.windows, self.inputs.options.min_counts
-        dark = float(np.median(windows.sample.variance)) * self._dark_bins * self._binning**2
-        if self.raw:
-            settings = self._raw_settings()
-        else:
-            table = np.where(windows.widths > 0, np.arange(self.model.windows), NO_WINDOW).astype(np.int16)
-            settings = {"windows": table, "exposure": 1, "widths": windows.widths, "noise_scale": self._words_a_count}
-        if not self.pools:  # A pixel needs the signal-to-noise ratio that `min_counts` photons have on their own.
-            least = (least + math.sqrt(least**2 + 4 * least * dark.sum())) / 2
-            return self.model.front_end(background=self._share, min_counts=least, **settings)
-        corrector, convert = windows.corrector, windows.own if self.raw else windows.placed
+    def _dark_variance(self) -> np.ndarray:
+        """Of each window."""
+        return median(self.windows.sample.variance) * self._dark_bins * self._binning**2
 
-        def read(index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            pixels = corrector.read(index)
-            return convert(pixels.windows), pixels.flags == 0
-
+    @functools.cached_property
+    def pooling(self) -> Pooling | None:
+        if not self.pools:
+            return None
         tags = np.zeros(len(self.calibration.irfs), int)
-        tags[self.calibration.irfs.classes(self._frame)[: len(self._tagged.tags)]] = self._tagged.tags
-        pooling = pooling_for(
-            self.calibration,
-            read,
-            lambda taus_ns: convert(corrector.axis.responses(self.calibration.irfs.curves.mean(0)[None], taus_ns)[0]),
+        tags[pick(self.calibration.irfs.choice, self._frame)] = self._tagged.tags
+        return pooling_for(
+            self.windows.corrector,
+            self.windows.own if self.raw else self.windows.placed,
             noise_scale=self._words_a_count * (1 << DARK_FRAC),
-            dark_variance=dark,
+            dark_variance=self._dark_variance,
             tags=tags,
             tag_reach=self._tagged.reach,
         )
-        return self.model.front_end(background=self._share, min_counts=least, pooling=pooling, **settings)
+
+    @functools.cached_property
+    def front_end(self) -> FrontEnd:
+        widths, least = self.windows.widths, self.inputs.options.min_counts
+        if self.raw:
+            settings = self._raw_settings()
+        else:
+            table = np.where(widths > 0, np.arange(self.model.windows), NO_WINDOW).astype(np.int16)
+            settings = {"windows": table, "exposure": 1, "widths": widths, "noise_scale": self._words_a_count}
+        if not self.pooling:  # A pixel needs the signal-to-noise ratio that `min_counts` photons have on their own.
+            least = (least + math.sqrt(least**2 + 4 * least * self._dark_variance.sum())) / 2
+        return self.model.front_end(background=self._share, min_counts=least, pooling=self.pooling, **settings)
 
     @functools.cached_property
     def _tagged(self) -> Any:
@@ -176,22 +180,35 @@ class Plan:
         """Those that hold in every frame."""
         return self._first_frame.flags & np.uint8(Flag.HOT | Flag.NO_IRF) | self._tagged.flags
 
-    def prepare(self, part: Index, cube: Cube | None = None) -> tuple[Pixels, Known]:
-        """Windows that the host makes for the engine. To be pooled or binned, `part` is whole frames."""
-        count, tagged, scale = size_of(part), self.contexts.tagged(part), self._words_a_count
-        words, flags = np.empty((count, self.model.windows), np.uint16), np.empty(count, np.uint8)
-        variance, light = np.empty((2, count), np.float32)
+    @blas_on_one_thread()
+    def prepare(
+        self, part: slice, cube: Cube | None = None, meanwhile: Callable[[], object] | None = None
+    ) -> tuple[Pixels, Known]:
+        """Windows that the host makes for the engine. To be pooled or binned, `part` is whole frames.
 
-        def work(some: slice) -> None:
-            windows, light[some], _, variance[some], flags[some] = self.windows.read(part_of(part, some), cube)
+        While the other cores read the counts, this one works out the engine's settings, and then runs `meanwhile`.
+        """
+        count, cube, table = size_of(part), cube or self.calibration.cube, self.windows.corrector.axis.table
+        words, flags = np.empty((count, self.model.windows), np.uint16), np.empty(count, np.uint8)
+        (variance, light), sums = np.empty((2, count), np.float32), dict[int, np.ndarray]()
+        chunk = self._frame.stop if self._binning > 1 else CHUNK
+
+        def add_up(some: slice) -> None:
+            sums[some.start] = cube.sums(part_of(part, some), table)
+
+        def correct(some: slice) -> None:
+            read = self.windows.read(part_of(part, some), cube, sums.pop(some.start))
+            windows, light[some], _, variance[some], flags[some] = read
             if self._binning > 1:
                 windows, variance[some] = (square_sums(x, self.shape, self._binning) for x in (windows, variance[some]))
-            to_words(windows, scale, words[some])
+            to_words(windows, self._words_a_count, words[some])
 
-        in_parallel(work, count, self._frame.stop if self._binning > 1 else CHUNK)
+        in_parallel(add_up, count, chunk, meanwhile=lambda: (self._tagged, self.front_end, meanwhile and meanwhile()))
+        in_parallel(correct, count, chunk)
+        tagged = self._tagged if part == self._frame else self.contexts.tagged(part)
         flags |= tagged.flags
         tags = tagged.tags | (flags != 0) * np.uint16(APART) if flags.any() else tagged.tags
-        dark, shape = np.full(1, PEDESTAL << DARK_FRAC, np.int32), self.shape if self.pools else None
+        dark, shape = np.full(1, PEDESTAL << DARK_FRAC, np.int32), self.shape if self.pooling else None
         pixels = Pixels(words, dark, tagged.context, tags, shape, context_by_tag=len(tagged.context) > 1)
         return pixels, Known(flags, variance, light, pick(self.calibration.irfs.choice, part))
 
@@ -219,8 +236,9 @@ class Plan:
         learnt = (
             (instrument.read_noise_adu / instrument.noise_scale) ** 2 * instrument.bins * (instrument.noise_scale > 1)
         )
-        dark = 0 if self.pools else np.maximum(known.variance * self._dark_bins.sum() - learnt, 0)
-        if flat or np.max(dark) > 5:
+        most = 0 if self.pooling else float(known.variance.max()) * self._dark_bins.sum() - learnt
+        if flat or most > 5:
+            dark = 0 if self.pooling else np.maximum(known.variance * self._dark_bins.sum() - learnt, 0)
             values[Row.TAU_AMP_SIGMA : Row.PHOTONS] *= np.sqrt(
                 1 + (flat + dark / np.maximum(values[Row.PHOTONS], 1)) / (1 - flat)
             )
@@ -268,6 +286,7 @@ class Plan:
         linear = self.inputs.as_fitted(columns) * (self.calibration.noise.scale / self._words_a_count)
         return self._watches[1].agrees(drift.frame_sums(self.calibration, linear))
 
+    @blas_on_one_thread()
     def follow(self, counts: np.ndarray) -> "Plan":
         """This plan if its calibration holds all over the frame `counts`; else one calibrated on that frame."""
         cube = self._cube(counts)
@@ -292,9 +311,10 @@ class Plan:
             "tau_range_ns": [tau * placement.time_scale for tau in self.model.ranges.tau_ns],
         }
         name = f"{self.route.origin} model {self.model.name}"
-        return summary(self.inputs, self.calibration, name, pooled=self.pools) | {"network": how}
+        return summary(self.inputs, self.calibration, name, pooled=self.pooling is not None) | {"network": how}
 
 
+@blas_on_one_thread()
 def _planned(inputs: Inputs, raw: bool, pools: bool) -> Plan:
     found = calibrate(inputs.given)
     cube = found.cube

@@ -73,7 +73,7 @@ def _summed_decay(found: Calibration) -> SummedDecay:
         counts=by_bin(counts / axis.bins * scale, axis.live, 0),
         fit=by_bin(mean / axis.bins * scale, axis.live),
         residuals=by_bin((counts - mean) / np.sqrt(fits.noise[0].sum(0)), found.axis.live),
-        irf=dataclasses.replace(axis.each_bin(), pedestal=False).responses(found.irfs.curves.mean(0)[None], [0])[0, 0],
+        irf=dataclasses.replace(axis.each_bin(), pedestal=False).responses(found.irfs.mean, [0])[0, 0],
     )
 
 

@@ -52,13 +52,13 @@ def _values(region: Region) -> dict[str, Any]:
 
 
 def region_sums(
-    inputs: Inputs, found: Calibration, flags: np.ndarray, labels: np.ndarray | None
+    inputs: Inputs, corrector: Corrector, flags: np.ndarray, labels: np.ndarray | None
 ) -> tuple[list[dict[str, Any]], RegionSums]:
     """A row for each label in each frame, and their decays. With no `labels`, a frame's pixels that have a value.
 
-    `flags` is (frames, pixels), and `labels` the same or (1, pixels).
+    `flags` is (frames, pixels), and `labels` the same or (1, pixels). The `corrector` is for the calibration's axis.
     """
-    corrector, rows, sums = Corrector(found, found.axis), [], []
+    found, rows, sums = corrector.calibration, [], []
     for frame, (names, index, groups, share) in enumerate(_members(found, flags, labels)):
         sums.append(part := RegionSums.of(corrector, index, groups, len(names)))
         where = {"frame": frame} if len(inputs.shape) > 2 else {}

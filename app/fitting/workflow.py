@@ -1,6 +1,7 @@
 """`flimfpga.fit`: check, calibrate, choose a route, fit every pixel, then sum the regions."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from flimfpga.analysis.files.labels import as_labels
 from flimfpga.analysis.files.measurement import Measurement
 from flimfpga.analysis.results.maps import Maps
 from flimfpga.calibration.calibrate import calibrate
+from flimfpga.calibration.corrections import Corrector
 from flimfpga.calibration.cube import take
 from flimfpga.calibration.detector import find_clip_level
 from flimfpga.calibration.given import NothingToFit
@@ -20,13 +22,14 @@ from flimfpga.calibration.notes import clipping_note
 from flimfpga.calibration.result import Calibration
 from flimfpga.common.errors import InputError
 from flimfpga.common.progress import Progress
+from flimfpga.common.threads import blas_on_one_thread
 from flimfpga.engines import load_engine
 from flimfpga.fitting import pixelwise, route, summed
 from flimfpga.fitting.fractions import fraction_names
 from flimfpga.fitting.fret import with_fret
 from flimfpga.fitting.inputs import Inputs, gather
 from flimfpga.fitting.options import Lifetimes, Options, Source, as_numbers
-from flimfpga.fitting.phasors import of_a_sample, of_every_pixel
+from flimfpga.fitting.phasors import SampledPhasors, of_every_pixel
 from flimfpga.fitting.plan import Plan
 from flimfpga.fitting.record import Columns, Row, extras, summary
 from flimfpga.fixed.front_end import MIN_COUNTS
@@ -39,6 +42,25 @@ _READING = "channel", "block", "frame", "z", "dataset", "axes"
 Choice = int | str | None
 
 
+class Overview:
+    """What a fit says of the whole sample. It needs no pixel's result, so it can be worked out while they are read."""
+
+    def __init__(self, calibration: Calibration) -> None:
+        self.calibration, self.corrector = calibration, Corrector(calibration, calibration.axis)
+
+    @functools.cached_property
+    def extras(self) -> dict[str, Any]:
+        return extras(self.calibration)
+
+    @functools.cached_property
+    def phasors(self) -> SampledPhasors:
+        return SampledPhasors.of(self.corrector)
+
+    def prepare(self) -> object:
+        return self.extras, self.phasors
+
+
+@blas_on_one_thread()
 def fit(
     decays: Source,
     *,
@@ -130,13 +152,13 @@ def fit(
     inputs = gather(decays, options)
     labels, outlines = (None, None) if roi is None else _labels(roi, inputs)
     try:
-        found = calibrate(inputs.given)
-        out, record = _fit_pixels(inputs, found, engine, progress)
+        overview = Overview(found := calibrate(inputs.given))
+        out, record = _fit_pixels(inputs, overview, engine, progress)
         if math.isfinite(level := _missed_clip_level(found, out)):
             given = dataclasses.replace(inputs.given, cube=dataclasses.replace(inputs.given.cube, clip_level=level))
             inputs = dataclasses.replace(inputs, given=given, notes=(*inputs.notes, clipping_note(level)))
-            found = calibrate(given)
-            out, record = _fit_pixels(inputs, found, engine, progress)
+            overview = Overview(found := calibrate(given))
+            out, record = _fit_pixels(inputs, overview, engine, progress)
     except NothingToFit as nothing:
         out = pixelwise.without_values(
             nothing.cube, nothing.live, nothing.flag, min_counts, fraction_names(inputs.given.lifetimes)
@@ -144,9 +166,12 @@ def fit(
         record, regions, shown = summary(inputs, None, "none"), [{"label": 1} | summed.NO_VALUES], {}
         record["notes"].append(f"No pixel has a value: {nothing}.")
     else:
-        by_frame, shown = (-1, found.cube.frame_pixels), extras(found)
+        by_frame, shown = (-1, found.cube.frame_pixels), dict(overview.extras)
         rows, sums = summed.region_sums(
-            inputs, found, out.flags.reshape(by_frame), None if labels is None else labels.reshape(by_frame)
+            inputs,
+            overview.corrector,
+            out.flags.reshape(by_frame),
+            None if labels is None else labels.reshape(by_frame),
         )
         regions = summed.with_lifetimes(inputs, rows, sums)
         if found.cube.pixels == 1:
@@ -155,7 +180,7 @@ def fit(
         if phasors:
             shown |= of_every_pixel(pixelwise.Gatherer(inputs, found), out.flags, inputs.shape)
         else:
-            shown |= of_a_sample(found, out.flags)
+            shown |= overview.phasors.of_unflagged(out.flags)
 
     record["settings"] |= {"engine": engine}
     record["regions"] = regions
@@ -192,9 +217,9 @@ def _labels(roi: np.ndarray | str | Path, inputs: Inputs) -> tuple[np.ndarray, i
 
 
 def _fit_pixels(
-    inputs: Inputs, found: Calibration, engine: str, progress: Progress | None
+    inputs: Inputs, overview: Overview, engine: str, progress: Progress | None
 ) -> tuple[Columns, dict[str, Any]]:
-    run, method = load_engine(engine), inputs.options.method
+    found, run, method = overview.calibration, load_engine(engine), inputs.options.method
     if found.cube.pixels == 1:  # Its one region is the whole of it.
         out = pixelwise.without_values(found.cube, found.axis.live, Flag.TOO_DIM, 0, fraction_names(found.common))
         return out, summary(inputs, found, "maximum likelihood, as for every lone decay")
@@ -203,15 +228,16 @@ def _fit_pixels(
     needs_network = method == "network" or engine != "cpu"
     chosen = "as asked" if method == "mle" else route.choose(inputs, found, needs_network=needs_network)
     if isinstance(chosen, str):
-        record = summary(inputs, found, f"maximum likelihood, {chosen}", pooled=inputs.pools)
+        gatherer = pixelwise.Gatherer(inputs, found)
+        record = summary(inputs, found, f"maximum likelihood, {chosen}", pooled=gatherer.pooling is not None)
         if method != "mle":
             record["notes"].append(
                 "No shipped network suits these data, so they were fitted by maximum likelihood, which is slower."
                 + " --method network trains one for them, once, as does flimfpga train." * route.trainable(found)
             )
-        return pixelwise.by_likelihood(inputs, found, progress), record
+        return pixelwise.by_likelihood(gatherer, progress), record
     plan = Plan(inputs, found, chosen, pools=inputs.pools)
-    return pixelwise.by_network(plan, run, progress), plan.summary
+    return pixelwise.by_network(plan, run, progress, lambda: (plan.summary, overview.prepare())), plan.summary
 
 
 def _missed_clip_level(found: Calibration, out: Columns) -> float:

@@ -60,19 +60,17 @@ def pool_image(settings: Pooling, windows: np.ndarray, usable: np.ndarray | None
     return _call("pool_image", pool_plainly, settings, windows, usable, tags)
 
 
-def window_sums(
-    words: np.ndarray, table: np.ndarray, count: int, pile_up: np.ndarray | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Exactly `windows.window_sums`, as int32, in one pass over `words`, which are fastest as uint16 or uint8.
+def window_sums(words: np.ndarray, table: np.ndarray, count: int, rows: np.ndarray | None = None) -> np.ndarray:
+    """`windows.window_sums` of all the `words`, which are uint16 or uint8, or of some `rows` of them, in one pass.
 
-    The sums lie in memory window by window: their transpose has contiguous rows.
+    The result is float32 (count + 1, pixels): a plane for each window, and then one of the largest words.
     """
 
-    def plain(*given: Any) -> tuple[np.ndarray, np.ndarray]:
-        sums, largest = windows.window_sums(*given)
-        return np.asfortranarray(sums, np.int32), largest
+    def plain(*_: Any) -> np.ndarray:
+        sums, largest = windows.window_sums(words if rows is None else words[rows], table, count)
+        return np.ascontiguousarray(np.vstack([sums.T, largest]), np.float32)
 
-    return _call("window_sums", plain, words, table, count, pile_up)
+    return _call("window_sums", plain, words, table, count, rows)
 
 
 def evaluate(graph: Graph, **inputs: np.ndarray) -> np.ndarray:

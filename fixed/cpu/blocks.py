@@ -35,6 +35,14 @@ def readable(codes: Pointer, left: Value, width: Value, spare: Pointer) -> Point
     return codes.unless(margin, "<", 0, spare)
 
 
+def collect(codes: Pointer, width: Value, pixels: Pointer, left: Value, out: Pointer) -> None:
+    """Copy the codes of a block of `pixels`, of which `left` follow, and ask main memory for those of the next."""
+    size = width * codes.element_bytes
+    with loop(left.at_most(BLOCK)) as pixel:
+        Fetcher(codes + pixels[(pixel + BLOCK).at_most(left - 1)] * width, size, size.like(1)).step()
+        (codes + pixels[pixel] * width).copy_to(out + pixel * width, width)
+
+
 def transpose_square(codes: Pointer, stride: Value, rows: Pointer, fetcher: Fetcher | None = None) -> None:
     """Fill `LANES` rows with the next `SQUARE` codes of each pixel of a block."""
     for part in range(BLOCK // LANES):

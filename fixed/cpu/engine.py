@@ -27,9 +27,13 @@ _NO_DARK = np.zeros(1, np.int32)
 def _checked(name: str, codes: np.ndarray, low: int, high: int, dtype: type) -> np.ndarray:
     """`codes` as a contiguous, read-only array of `dtype`: the one kind for which the kernels are compiled."""
     expect_within(name, codes, low, high)
-    view = np.require(codes, dtype, ["C", "ALIGNED", "ENSUREARRAY"]).view()
+    view = np.ascontiguousarray(codes, dtype)
+    view = view.view() if view.flags.aligned else view.copy()
     view.flags.writeable = False
     return view
+
+
+_IN_ORDER = _checked("rows", np.full(1, -1), -1, -1, np.int64)
 
 
 def _given(terms: Terms, words: np.ndarray, dark: np.ndarray = _NO_DARK) -> Words:
@@ -47,20 +51,19 @@ def _planes(count: int, pixels: int) -> np.ndarray:
     return np.empty((count, (pixels // BLOCK + 1 | 1) * BLOCK), np.int32)
 
 
-def window_sums(
-    words: np.ndarray, table: np.ndarray, count: int, pile_up: np.ndarray | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    terms = Terms.of(table, count, pile_up)
+def window_sums(words: np.ndarray, table: np.ndarray, count: int, rows: np.ndarray | None = None) -> np.ndarray:
+    terms, pixels = Terms.of(table, count, None), len(words if rows is None else rows)
     expect_shape("words", words, (len(words),), table.shape)
-    planes = _planes(count + 1, len(words))
+    given, planes = _given(terms, words), np.empty((count + 1, pixels), np.float32)
+    rows = None if rows is None else _checked("rows", rows, 0, len(words) - 1, np.int64)
 
     def work(part: slice) -> None:
-        kernels.window_sums(
-            _given(terms, words[part]), Scratch.of(windows=count, codes=len(table)), *_from(planes, part)
-        )
+        some = (given._replace(words=given.words[part]), _IN_ORDER) if rows is None else (given, rows[part])
+        scratch = Scratch.of(windows=count, codes=len(table))
+        kernels.window_sums(*some, part.stop - part.start, scratch, *_from(planes.view(np.int32), part))
 
-    in_parallel(work, len(words), _CHUNK)
-    return planes[:count, : len(words)].T, planes[count, : len(words)]
+    in_parallel(work, pixels, _CHUNK if rows is None else _CHUNK // 4)
+    return planes
 
 
 def pool(front_end: FrontEnd, frame: Pixels, results: Results) -> np.ndarray:

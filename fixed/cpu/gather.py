@@ -37,26 +37,18 @@ class Terms(NamedTuple):
 
     @classmethod
     def of(cls, table: np.ndarray, count: int, pile_up: np.ndarray | None) -> "Terms":
-        check_table(table, count)
-        if len(table) > MAX_COLUMNS:
-            raise InputError(f"a pixel has {len(table)} bins, over the limit of {MAX_COLUMNS}; add neighbours together")
         if pile_up is not None and not (pile_up.ndim == 1 and 0 < len(pile_up) <= PILE_UP_ENTRIES):
             raise InputError(f"the pile-up table has the shape {pile_up.shape}, not 1 to {PILE_UP_ENTRIES} entries")
         entries = np.array(() if pile_up is None else pile_up, np.uint16)
-        return cls(
-            _code(table.astype(np.int16).tobytes()),
-            widths_of(table, count) * _MIDDLE,
-            entries,
-            count,
-            len(table),
-            len(entries) - 1,
-        )
+        return cls(*_code(table.tobytes(), table.dtype, count), entries, count, len(table), len(entries) - 1)
 
 
 @functools.lru_cache(maxsize=16)
-def _code(table_bytes: bytes) -> np.ndarray:
-    """Kept, since an image is summed part by part with one table."""
-    table = np.frombuffer(table_bytes, np.int16)
+def _code(table_bytes: bytes, dtype: np.dtype, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """With the starts. Both are kept, since an image is summed part by part with one table."""
+    check_table(table := np.frombuffer(table_bytes, dtype), count)
+    if len(table) > MAX_COLUMNS:
+        raise InputError(f"a pixel has {len(table)} bins, over the limit of {MAX_COLUMNS}; add neighbours together")
     code: list[int] = []
     for square in np.pad(table, (0, -len(table) % SQUARE), constant_values=NO_WINDOW).reshape(-1, SQUARE):
         runs: dict[int, dict[int, int]] = {}
@@ -67,7 +59,7 @@ def _code(table_bytes: bytes) -> np.ndarray:
         code += [*np.where(square == NO_WINDOW, 0, -1).astype(np.int16).view(np.int32).tolist(), len(runs)]
         for offset, weights in runs.items():
             code += [offset, len(weights), *(word for term in weights.items() for word in term)]
-    return np.array(code, np.int32)
+    return np.array(code, np.int32), widths_of(table, count) * _MIDDLE
 
 
 def add_up(terms: Any, words: Pointer, left: Value, spare: Pointer, rows: Pointer, sums: Pointer) -> Value:

@@ -41,7 +41,7 @@ class Scratch(NamedTuple):
     def of(cls, *, rows: int = 0, windows: int = 0, codes: int = 0) -> "Scratch":
         a, b, c, d = itertools.accumulate(BLOCK * n for n in (rows * _GROUP, windows + 1, LANES, codes // 2 + SQUARE))
         memory = np.zeros(d + LINE_BYTES, np.int32)
-        memory = memory[-memory.__array_interface__["data"][0] % LINE_BYTES // memory.itemsize :]
+        memory = memory[-memory.ctypes.data % LINE_BYTES // memory.itemsize :]
         return cls(memory[:a], memory[a:b], memory[b:c], memory[c:])
 
 
@@ -71,16 +71,13 @@ def _each_block(count: Value) -> Iterator[tuple[Value, Value]]:
         yield block * BLOCK, (count - block * BLOCK).at_most(BLOCK)
 
 
-def _add_up(given: Any, first: Value, scratch: Any) -> Value:
-    words, spare = given.words + first * given.terms.columns, scratch.spare.view(given.words.dtype)
-    return gather.add_up(given.terms, words, given.pixels - first, spare, scratch.square, scratch.signal)
-
-
 def _gather(given: Any, settings: Any, first: Value, count: Value, scratch: Any) -> tuple[Value, Value]:
     dark = Variable(given.dark[0].broadcast())
     with when(given.own_dark, "!=", 0):
         dark.value = read_row(given.dark + first, count, scratch.square)
-    return gather.take_off_dark(settings, scratch.signal, dark.value, _add_up(given, first, scratch))
+    words, spare = given.words + first * given.terms.columns, scratch.spare.view(given.words.dtype)
+    largest = gather.add_up(given.terms, words, given.pixels - first, spare, scratch.square, scratch.signal)
+    return gather.take_off_dark(settings, scratch.signal, dark.value, largest)
 
 
 def _copy_rows(rows: Pointer, count: Value, planes: Pointer, stride: Value) -> None:
@@ -161,17 +158,25 @@ def evaluate(program: Program, codes: np.ndarray, scratch: Scratch, out: np.ndar
 
 
 @staged
-def _window_sums(given: Any, scratch: Any, planes: Pointer, stride: Value) -> None:
-    count = given.terms.windows
-    with _each_block(given.pixels) as (first, _):
-        (scratch.signal + count * BLOCK).store(_add_up(given, first, scratch))
-        _copy_rows(scratch.signal, count + 1, planes + first, stride)
+def _window_sums(given: Any, rows: Pointer, count: Value, scratch: Any, planes: Pointer, stride: Value) -> None:
+    """With no `rows`, which is shown by a first of −1, the pixels are taken in order."""
+    terms, spare = given.terms, scratch.spare.view(given.words.dtype)
+    with _each_block(count) as (first, some):
+        with when(rows[0], ">=", 0):
+            blocks.collect(given.words, terms.columns, rows + first, count - first, spare)
+        words = (given.words + first * terms.columns).unless(rows[0], ">=", 0, spare)
+        left = rows[0].choose(">=", 0, BLOCK + SQUARE, count - first)
+        largest = gather.add_up(terms, words, left, spare, scratch.square, scratch.signal)
+        (scratch.signal + terms.windows * BLOCK).store(largest)
+        with loop(terms.windows + 1) as window:
+            floats = (scratch.signal + window * BLOCK).load().as_floats()
+            write_row(floats, some, planes + (window * stride + first), scratch.square)
 
 
 @_entry_point
-def window_sums(given: Words, scratch: Scratch, planes: np.ndarray, stride: int) -> None:
-    """Fill a plane a window, then one of the largest words, in whole blocks. They start `stride` apart."""
-    _window_sums(given, scratch, planes, stride)
+def window_sums(given: Words, rows: np.ndarray, count: int, scratch: Scratch, planes: np.ndarray, stride: int) -> None:
+    """Fill the bits of a float32 plane a window, then one of the largest words. They start `stride` apart."""
+    _window_sums(given, rows, count, scratch, planes, stride)
 
 
 @staged
@@ -189,7 +194,7 @@ def _signals(
 def signals(
     given: Words, settings: Settings, scratch: Scratch, planes: np.ndarray, stride: int, results: tuple
 ) -> None:
-    """Like `window_sums`, for the signal above the dark level. The `results` are the totals and the flags."""
+    """Fill a plane a window, in whole blocks, with the signal. The `results` are the totals and the flags."""
     _signals(given, settings, scratch, planes, stride, results[0], results[1])
 
 

@@ -203,8 +203,10 @@ def test_any_front_end(seed, count, columns, windows, data):
 def test_window_sums_alone(seed, count, columns, windows, kind):
     rng = np.random.default_rng(seed)
     front_end = random_front_end(rng, any_table(rng, columns, windows), windows)
-    arguments = random_words(rng, front_end, count)[0].astype(kind), front_end.windows, windows, front_end.pile_up
-    assert all(map(np.array_equal, cpu.window_sums(*arguments), window_sums(*arguments)))
+    words, rows = random_words(rng, front_end, count)[0].astype(kind), rng.permutation(2 * count)[:count] // 2
+    wanted = np.column_stack(window_sums(words, front_end.windows, windows)).T.astype(np.float32)
+    assert np.array_equal(cpu.window_sums(words, front_end.windows, windows), wanted)
+    assert np.array_equal(cpu.window_sums(words, front_end.windows, windows, rows), wanted[:, rows])
 
 
 def test_contexts_chosen_by_tag(job):
@@ -251,7 +253,9 @@ def run_many(model, front_end, pixels, repeats=180):
 
 def test_window_sums_over_several_threads_shares():
     words, table = np.random.default_rng(0).integers(0, 256, (70_001, 9), np.uint8), np.arange(9) // 2
-    assert all(map(np.array_equal, cpu.window_sums(words, table, 5), window_sums(words, table, 5)))
+    wanted, rows = np.column_stack(window_sums(words, table, 5)).T, np.arange(len(words))[::-2]
+    assert np.array_equal(cpu.window_sums(words, table, 5), wanted)
+    assert np.array_equal(cpu.window_sums(words, table, 5, rows), wanted[:, rows])
 
 
 def test_calls_from_several_threads(job):
@@ -327,7 +331,7 @@ def test_kernels_that_do_not_compile_give_way_to_numpy_with_one_warning(job, mon
         results, irf = Results.empty(len(frame)), probe(model, 3)[2]
         found = with_fallback.pool(front_end, frame, results), with_fallback.evaluate(model.irf_graph, irf=irf)
         sums = with_fallback.window_sums(frame.words, front_end.windows, front_end.count)
-        return *found, results.pooled, *sums, with_fallback.run(model, front_end, frame).codes
+        return *found, results.pooled, sums, with_fallback.run(model, front_end, frame).codes
 
     fast = answers()
     assert not caplog.records

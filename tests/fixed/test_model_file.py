@@ -52,7 +52,7 @@ def test_a_file_of_version_1_still_gives_its_integers():
 
 
 def test_every_preset_ships_with_both_networks():
-    assert shipped_names() == sorted(f"{preset}-{network}" for preset in PRESETS for network in ("diff", "mixer"))
+    assert list(shipped_names()) == sorted(f"{preset}-{network}" for preset in PRESETS for network in ("diff", "mixer"))
     for name in shipped_names():
         model = load_model(name.upper())
         assert (model.name, model.instrument) == (name, PRESETS[name.split("-")[0]])

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 
-from flimfpga.pooling.configuration import configure
+from flimfpga.pooling.configuration import examine
 from flimfpga.pooling.cpu import pool
 from flimfpga.pooling.settings import REACH, RESULT_FRAC, SHARE_FRAC
 from flimfpga.pooling.survey import Patches
@@ -15,7 +15,7 @@ from tests.pooling.dyes import DELAYS, RESPONSES, SCALE, SIDE, TAUS_NS, X, Y, li
 def settings_for(windows, *, surveyed=True, usable=None, tags=None, **options):
     patches = Patches.of(windows, usable, tags) if surveyed else None
     mean = windows.sum((0, 1), float)
-    return configure(RESPONSES[::8], TAUS_NS[::8], mean, noise_scale=SCALE, patches=patches, **options)
+    return examine(RESPONSES[::8], TAUS_NS[::8], mean, noise_scale=SCALE, patches=patches, **options).settings()
 
 
 def pooled(windows, **options):

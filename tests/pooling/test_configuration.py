@@ -5,7 +5,7 @@ import pytest
 
 from flimfpga.common.errors import InputError
 from flimfpga.pooling import parameters, survey
-from flimfpga.pooling.configuration import Contrast, configure
+from flimfpga.pooling.configuration import Contrast, examine
 from flimfpga.pooling.cpu import pool
 from flimfpga.pooling.reference import ONE, exp2, log2
 from tests.pooling.dyes import RESPONSES, SCALE, TAUS_NS, X, light, record
@@ -31,7 +31,7 @@ def test_the_first_projection_is_a_nearly_efficient_estimate_of_the_lifetime(ind
 
 @pytest.mark.parametrize("mean", [np.zeros(16), -np.ones(16), np.eye(16)[3], RESPONSES[99] * (np.arange(16) > 1)])
 def test_odd_samples_still_give_settings(mean):
-    settings = configure(RESPONSES, TAUS_NS, mean, noise_scale=SCALE)
+    settings = examine(RESPONSES, TAUS_NS, mean, noise_scale=SCALE).settings()
     assert np.median(pool(settings, record(light(2.0, 10))).windows.sum(-1)) == pytest.approx(1 << 15, abs=20)
     assert not (mean.any() and settings.projections[:, mean == 0].any())
 
