@@ -19,6 +19,7 @@ from flimfpga.calibration.cube import (
     blank_flagged,
     evenly,
     pick,
+    put_back,
     size_of,
     tile_of,
     to_signal,
@@ -27,7 +28,7 @@ from flimfpga.calibration.hot import Meters, meters, own_levels
 from flimfpga.calibration.irfs import MISSING
 from flimfpga.calibration.result import Calibration
 from flimfpga.calibration.sample import Sample
-from flimfpga.common.compiled import FAST, kernel
+from flimfpga.common.compiled import BORROWS, FAST, kernel
 from flimfpga.common.threads import in_parallel
 from flimfpga.fixed.pixels import Flag
 
@@ -35,6 +36,7 @@ _WINDOWS = 16, 24  # For one IRF, and for IRFs that lie apart.
 _SAMPLE_PIXELS = 4096
 _HOT_RATIO = 5  # A pixel with this many times more flat light of its own than decay has no value.
 _MOST_SCATTER = 0.75  # Of the light. Beyond it, what is left depends more on the IRF's errors than on the sample.
+_MORE_ROWS = 6  # of a tile: the total, the dark level, and four to work in
 _HOT, _NO_IRF, _NO_DECAY = np.uint8([Flag.HOT, Flag.NO_IRF, Flag.NO_DECAY])
 
 
@@ -55,9 +57,11 @@ class Corrected(NamedTuple):
     flags: np.ndarray
 
 
-class _Terms(NamedTuple):
-    """What `_correct` takes off, in float32. The last four have one value for each pixel in hand, or one for all."""
+class Correction(NamedTuple):
+    """What is taken off some pixels, in float32. The last four have one value for each of them, or one for all."""
 
+    levels: Levels
+    meters: Meters
     shape: np.ndarray  # of the dark level
     prompt: np.ndarray  # `Corrector.scatter`, and the sum of each of its rows
     prompt_sums: np.ndarray
@@ -75,56 +79,71 @@ def _expected(total: Any, dark: Any, flat_share: np.float32, bins: np.float32) -
     return dark + flat_share * (total / bins - dark)
 
 
+@kernel(inline="always")
+def new_tile(job: Correction) -> np.ndarray:
+    """Room for `correct`."""
+    return np.empty((len(job.shape) + _MORE_ROWS, TILE), np.float32)
+
+
+@kernel(cubes, hot, **FAST, **BORROWS)
+def correct(
+    job: Correction, sums: np.ndarray, first: int, tile: np.ndarray, variance: np.ndarray, faults: np.ndarray
+) -> None:
+    """As many pixels of `Cube.sums` from `first` as `faults` has room for, as in `Corrected`.
+
+    The rows of `tile` get the windows, then the total, then the dark level.
+    """
+    count, windows, bins, zero = len(faults), len(job.shape), np.float32(0), np.float32(0)
+    for width in job.shape:
+        bins += width
+    to_signal(job.levels, sums, first, tile[: windows + 2], faults)
+    light, dark, expected, work = tile[windows], tile[windows + 1], tile[windows + 2], tile[windows + 3 :]
+    tile_of(job.dark, first, dark[:count])
+    tile_of(job.variance, first, variance)
+    for pixel in range(count):
+        expected[pixel] = _expected(light[pixel], dark[pixel], job.flat_share, bins)
+    own_levels(job.meters, tile[: windows + 1], variance, expected, work)
+
+    own, scatter, classes, darkened, scattered = work[0], work[1], work[2], False, False
+    tile_of(job.scatter, first, scatter[:count])
+    tile_of(job.classes, first, classes[:count])
+    for pixel in range(count):
+        level = dark[pixel] = dark[pixel] + (zero if faults[pixel] else own[pixel])
+        light[pixel] -= level * bins
+        variance[pixel] += max(level, zero) * job.counted
+        darkened |= level != 0
+    for pixel in range(count):
+        most = np.float32(_HOT_RATIO) * max(light[pixel], np.sqrt(abs(dark[pixel]) * bins) + np.float32(1))
+        is_hot = (dark[pixel] - job.usual_dark) * bins * job.counted > most
+        faults[pixel] |= _HOT * is_hot | _NO_IRF * (classes[pixel] == np.float32(MISSING))
+        scattered |= scatter[pixel] > 0
+    for window in range(windows if darkened else 0):
+        row, width = tile[window], job.shape[window]
+        for pixel in range(count):
+            row[pixel] -= width * dark[pixel]
+    if scattered:
+        for pixel in range(count):
+            faults[pixel] |= _NO_DECAY * (scatter[pixel] * job.prompt_sums[int(classes[pixel])] > _MOST_SCATTER)
+            scatter[pixel] = max(scatter[pixel], zero) * light[pixel]
+        for window in range(windows):
+            row, share = tile[window], job.prompt[0, window]
+            if len(job.prompt) == 1:
+                for pixel in range(count):
+                    row[pixel] -= scatter[pixel] * share
+            else:
+                for pixel in range(count):
+                    row[pixel] -= scatter[pixel] * job.prompt[int(classes[pixel]), window]
+    blank_flagged(tile[:windows], faults)
+
+
 @kernel(cubes, hot, **FAST)
-def _correct(levels: Levels, meters: Meters, terms: _Terms, out: tuple, start: int, stop: int) -> None:
-    """`out` has `Cube.sums`, which become the windows and the totals; then the rest of `Corrected`."""
-    (planes, darks, variances, flags), bins, zero = out, terms.shape.sum(), np.float32(0)
-    work, spare, own_classes = np.empty((3, TILE), np.float32), np.empty(TILE, np.float32), np.empty(TILE, np.int16)
+def _correct_in_place(job: Correction, planes: np.ndarray, out: tuple, start: int, stop: int) -> None:
+    (darks, variances, flags), tile = out, new_tile(job)
     for first in range(start, stop, TILE):
         last = min(first + TILE, stop)
-        to_signal(levels, planes, flags, first, last)
-        light, dark, variance, faults = (
-            planes[-1, first:last],
-            darks[first:last],
-            variances[first:last],
-            flags[first:last],
-        )
-        count, own = len(light), work[0]
-        expected, scatter, classes = spare[:count], spare[:count], own_classes[:count]
-        tile_of(terms.dark, first, dark)
-        tile_of(terms.variance, first, variance)
-        for pixel in range(count):
-            expected[pixel] = _expected(light[pixel], dark[pixel], terms.flat_share, bins)
-        own_levels(meters, planes, first, variance, expected, work)
-        tile_of(terms.scatter, first, scatter)
-        tile_of(terms.classes, first, classes)
-        darkened = scattered = False
-        for pixel in range(count):
-            level = dark[pixel] = dark[pixel] + (zero if faults[pixel] else own[pixel])
-            light[pixel] -= level * bins
-            variance[pixel] += max(level, zero) * terms.counted
-            most = np.float32(_HOT_RATIO) * max(light[pixel], np.sqrt(abs(level) * bins) + np.float32(1))
-            is_hot = (level - terms.usual_dark) * bins * terms.counted > most
-            faults[pixel] |= _HOT * is_hot | _NO_IRF * (classes[pixel] == MISSING)
-            darkened |= level != 0
-            scattered |= scatter[pixel] > 0
-        for window in range(len(terms.shape) if darkened else 0):
-            row, width = planes[window, first:last], terms.shape[window]
-            for pixel in range(count):
-                row[pixel] -= width * dark[pixel]
-        if scattered:
-            for pixel in range(count):
-                faults[pixel] |= _NO_DECAY * (scatter[pixel] * terms.prompt_sums[classes[pixel]] > _MOST_SCATTER)
-                scatter[pixel] = max(scatter[pixel], zero) * light[pixel]
-            for window in range(len(terms.shape)):
-                row, share = planes[window, first:last], terms.prompt[0, window]
-                if len(terms.prompt) == 1:
-                    for pixel in range(count):
-                        row[pixel] -= scatter[pixel] * share
-                else:
-                    for pixel in range(count):
-                        row[pixel] -= scatter[pixel] * terms.prompt[classes[pixel], window]
-        blank_flagged(planes, flags, first, last)
+        correct(job, planes, first, tile, variances[first:last], flags[first:last])
+        put_back(tile, last - first, planes, first)
+        put_back(tile[len(planes) :], last - first, darks, first)
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,21 +205,37 @@ class Corrector:
 
     @functools.cached_property
     def _lasting(self) -> tuple:
-        """The `_Terms` that are the same for any pixels."""
+        """The parts of a `Correction` that are the same for any pixels."""
         scalars = self.flat_share, self.calibration.dark.usual, not self.axis.pedestal
-        return self.axis.sampling.dark.astype(np.float32), self.scatter, self.scatter.sum(1), *np.float32(scalars)
+        return (
+            self._meters,
+            self.axis.sampling.dark.astype(np.float32),
+            self.scatter,
+            self.scatter.sum(1),
+            *np.float32(scalars),
+        )
+
+    def correction(self, index: Index, cube: Cube) -> Correction:
+        found = self.calibration
+        own = (
+            found.dark.at(index),
+            found.survey.variance(index),
+            found.scatter.at(index),
+            pick(found.irfs.choice, index),
+        )
+        return Correction(cube.levels(index, self.axis.bins, found.noise.scale), *self._lasting, *own)
 
     def read(self, index: Index, cube: Cube | None = None, sums: np.ndarray | None = None) -> Corrected:
         """These pixels of the calibrated data, or of a later `cube` of the same shape. `sums` is as for `Cube.read`."""
-        found, count = self.calibration, size_of(index)
-        cube, gauges = cube or found.cube, self._meters
-        planes = cube.sums(index, self.axis.table) if sums is None else sums
-        variance, classes = found.survey.variance(index), pick(found.irfs.choice, index)
-        terms = _Terms(*self._lasting, found.dark.at(index), variance, found.scatter.at(index), classes)
-        levels = cube.levels(index, self.axis.bins, found.noise.scale)
-        out = planes, np.empty(count, np.float32), np.empty(count, np.float32), np.empty(count, np.uint8)
-        in_parallel(lambda part: _correct(levels, gauges, terms, out, part.start, part.stop), count, CHUNK)
-        return Corrected(planes[:-1].T, planes[-1], *out[1:])
+        cube, count = cube or self.calibration.cube, size_of(index)
+        job, planes = self.correction(index, cube), cube.sums(index, self.axis.table) if sums is None else sums
+        darks, variances, flags = out = (
+            np.empty((1, count), np.float32),
+            np.empty(count, np.float32),
+            np.empty(count, np.uint8),
+        )
+        in_parallel(lambda part: _correct_in_place(job, planes, out, part.start, part.stop), count, CHUNK)
+        return Corrected(planes[:-1].T, planes[-1], darks[0], variances, flags)
 
 
 def own_windows(found: Calibration) -> Corrector:

@@ -2,12 +2,13 @@
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from flimfpga.common.compiled import FAST, kernel
+from flimfpga.common.compiled import BORROWS, FAST, kernel
 from flimfpga.common.small import runs_of
 from flimfpga.common.threads import in_parallel
 from flimfpga.fixed.cpu import window_sums
@@ -20,8 +21,8 @@ Index = slice | np.ndarray  # Pixels, numbered through every axis but time.
 RUN = 8  # Samples are runs of this many pixels, which are quick to read and show each pixel's neighbours.
 _CHUNK_VALUES = 1 << 19  # Small enough to stay in the cache.
 _MOST_PLAIN_BINS = 1 << 15  # Their sum fits 32 bits.
-CHUNK = 32_768 + 16  # Pixels a call. Planes that lie a power of two apart would evict each other from the cache.
-TILE = 256  # pixels, whose windows stay in the first cache
+CHUNK = 32_768  # pixels a call
+TILE = 256 + 16  # Pixels whose windows stay in the first cache. At a power of two they would evict each other.
 _CLIPPED, _BROKEN = np.uint8(Flag.CLIPPED), np.uint8(Flag.TOO_DIM)
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 _GOLDEN = (math.sqrt(5) - 1) / 2
@@ -115,36 +116,53 @@ class Levels(NamedTuple):
     clip_level: np.float32
 
 
+@kernel(**FAST, **BORROWS)
+def to_signal(levels: Levels, sums: np.ndarray, first: int, tile: np.ndarray, faults: np.ndarray) -> None:
+    """Fill `tile` and `faults` as a `Signal`, for as many pixels of `Cube.sums` from `first` as `faults` has room for.
+
+    `tile` has one more row, which is borrowed.
+    """
+    count, gain, dark, total, largest = len(faults), levels.gain, tile[-1], tile[-2], sums[-1, first:]
+    tile_of(levels.dark, first, dark[:count])
+    for pixel in range(count):
+        faults[pixel], total[pixel] = _CLIPPED * (largest[pixel] >= levels.clip_level), 0
+    for window in range(len(levels.widths)):
+        given, row, width = sums[window, first:], tile[window], levels.widths[window]
+        for pixel in range(count):
+            row[pixel] = signal = (given[pixel] - dark[pixel] * width) * gain
+            total[pixel] += signal
+    for pixel in range(count):
+        broken = not abs(total[pixel]) < np.float32(np.inf)
+        faults[pixel] |= _BROKEN * broken
+        total[pixel] = np.float32(0) if broken else total[pixel]
+    blank_flagged(tile[:-2], faults)
+
+
+@kernel(**BORROWS)
+def put_back(tile: np.ndarray, count: int, planes: np.ndarray, first: int) -> None:
+    for window in range(len(planes)):
+        row, target = tile[window], planes[window, first:]
+        for pixel in range(count):
+            target[pixel] = row[pixel]
+
+
 @kernel(**FAST)
-def to_signal(levels: Levels, planes: np.ndarray, flags: np.ndarray, start: int, stop: int) -> None:
-    """Turn these pixels of `Cube.sums` into those of a `Signal`, in place."""
-    dark, gain = np.empty(TILE, np.float32), levels.gain
+def _to_signals(levels: Levels, planes: np.ndarray, flags: np.ndarray, start: int, stop: int) -> None:
+    tile = np.empty((len(planes) + 1, TILE), np.float32)
     for first in range(start, stop, TILE):
-        last = min(first + TILE, stop)
-        total, faults = planes[-1, first:last], flags[first:last]
-        tile_of(levels.dark, first, dark[: len(total)])
-        for pixel in range(len(total)):
-            faults[pixel], total[pixel] = _CLIPPED * (total[pixel] >= levels.clip_level), 0
-        for window, width in enumerate(levels.widths):
-            row = planes[window, first:last]
-            for pixel in range(len(row)):
-                row[pixel] = (row[pixel] - dark[pixel] * width) * gain
-                total[pixel] += row[pixel]
-        for pixel in range(len(total)):
-            broken = not abs(total[pixel]) < np.float32(np.inf)
-            faults[pixel] |= _BROKEN * broken
-            total[pixel] = np.float32(0) if broken else total[pixel]
-        blank_flagged(planes, flags, first, last)
+        faults = flags[first : min(first + TILE, stop)]
+        to_signal(levels, planes, first, tile, faults)
+        put_back(tile, len(faults), planes, first)
 
 
 @kernel(inline="always")
-def blank_flagged(planes: np.ndarray, flags: np.ndarray, start: int, stop: int) -> None:
-    faults, found = flags[start:stop], np.uint8(0)
+def blank_flagged(windows: np.ndarray, faults: np.ndarray) -> None:
+    found = False
     for pixel in range(len(faults)):
-        found |= faults[pixel]
-    for window in range(len(planes) - 1 if found else 0):
-        row = planes[window, start:stop]
-        for pixel in range(len(row)):
+        found |= faults[pixel] != 0
+    for window in range(len(windows) if found else 0):
+        row = windows[window]
+        for pixel in range(len(faults)):
             row[pixel] = np.float32(0) if faults[pixel] else row[pixel]
 
 
@@ -208,16 +226,18 @@ class Cube:
         rows = np.array(raw, np.float32, order="C")
         return rows if self.binary_frames is None else undo_pile_up(rows, self.binary_frames)
 
-    def sums(self, index: Index, table: np.ndarray) -> np.ndarray:
-        """float32 (windows + 1, pixels): the sums of the bins that `table` gives each window, then the largest bin."""
+    def sums(self, index: Index, table: np.ndarray, meanwhile: Callable[[], object] | None = None) -> np.ndarray:
+        """float32 (windows + 1, pixels): the sums of the bins that `table` gives each window, then the largest bin.
+
+        `meanwhile` is as for `in_parallel`.
+        """
         count, windows = size_of(index), int(table.max()) + 1
         plain = self.counts.dtype in (np.uint8, np.uint16) and self.bins <= _MOST_PLAIN_BINS and self.blank is None
         plain &= not (self.binary_frames or self.dead_time)
         if plain and self.counts.flags.c_contiguous:
             rows = self.counts.reshape(-1, self.bins)
-            if isinstance(index, slice):
-                return window_sums(rows[index], table, windows)
-            return window_sums(rows, table, windows, index)
+            rows, chosen = (rows[index], None) if isinstance(index, slice) else (rows, index)
+            return window_sums(rows, table, windows, chosen, meanwhile)
 
         planes, live = np.zeros((windows + 1, count), np.float32), table != NO_WINDOW
         edges = np.flatnonzero(np.diff(table, prepend=-2, append=-2))
@@ -238,7 +258,7 @@ class Cube:
                 planes[-1, part] = np.max([raw[:, first:stop].max(1) for first, stop in spans], 0)
             _sum_runs(rows, runs, planes, part.start)
 
-        in_parallel(work, count, max(_CHUNK_VALUES // self.bins, 1))
+        in_parallel(work, count, max(_CHUNK_VALUES // self.bins, 1), meanwhile=meanwhile)
         return planes
 
     def levels(self, index: Index, widths: np.ndarray, scale: float) -> Levels:
@@ -250,5 +270,5 @@ class Cube:
         """The `sums`, which are used up if they are given, above the dark level and over `scale`."""
         out = Signal(self.sums(index, table) if sums is None else sums, np.empty(size_of(index), np.uint8))
         levels = self.levels(index, widths_of(table, len(out.planes) - 1), scale)
-        in_parallel(lambda part: to_signal(levels, *out, part.start, part.stop), len(out.flags), CHUNK)
+        in_parallel(lambda part: _to_signals(levels, *out, part.start, part.stop), len(out.flags), CHUNK)
         return out

@@ -12,7 +12,7 @@ from flimfpga.calibration.irfs import Irfs
 from flimfpga.calibration.likelihood import DARK
 from flimfpga.calibration.model import Fits, resolved_ns
 from flimfpga.calibration.sample import Sample
-from flimfpga.common.compiled import FAST, kernel
+from flimfpga.common.compiled import BORROWS, FAST, kernel
 from flimfpga.common.small import geometric, median, quantile
 
 _OUTLYING_SIGMAS = 4.5
@@ -64,7 +64,7 @@ class Meters(NamedTuple):
 
     def levels(self, sample: Sample) -> np.ndarray:
         """Each pixel's sharp level, its noise as a variance, and how far it must be from the rest to stand out."""
-        _levels(self, sample.planes, 0, sample.variance, out := np.empty((3, len(sample)), np.float32))
+        _levels(self, sample.planes, sample.variance, out := np.empty((3, len(sample)), np.float32))
         return out
 
     def tuned(self, sample: Sample, expected: np.ndarray, *, camera: bool) -> "Meters":
@@ -96,15 +96,15 @@ def _doubt(noise: Any, margin: Any) -> Any:
     return np.float32(1.3) * noise + np.float32(0.01) * margin * margin
 
 
-@kernel(**FAST)
-def _levels(meters: Meters, planes: np.ndarray, start: int, variance: np.ndarray, out: np.ndarray) -> None:
-    """As `Meters.levels`, for as many pixels from `start` as have a `variance`."""
+@kernel(**FAST, **BORROWS)
+def _levels(meters: Meters, planes: np.ndarray, variance: np.ndarray, out: np.ndarray) -> None:
+    """As `Meters.levels`, for as many pixels of a signal's `planes` as have a `variance`."""
     count, sigmas, leak = len(variance), np.float32(_OUTLYING_SIGMAS), np.float32(_LEAK)
-    level, noise, margin, total = out[0], out[1], out[2], planes[-1, start:]
+    level, noise, margin, total = out[0], out[1], out[2], planes[-1]
     for pixel in range(count):
         level[pixel] = noise[pixel] = 0
     for window, weight in enumerate(meters.sharp.weights):
-        row = planes[window, start:]
+        row = planes[window]
         for pixel in range(count):
             level[pixel] += weight * row[pixel]
             noise[pixel] += weight * weight * row[pixel]
@@ -113,12 +113,12 @@ def _levels(meters: Meters, planes: np.ndarray, start: int, variance: np.ndarray
         margin[pixel] = sigmas * np.sqrt(noise[pixel]) + leak * max(total[pixel] * meters.per_bin - level[pixel], _ZERO)
 
 
-@kernel(**FAST)
+@kernel(**FAST, **BORROWS)
 def own_levels(
-    meters: Meters, planes: np.ndarray, start: int, variance: np.ndarray, expected: np.ndarray, work: np.ndarray
+    meters: Meters, planes: np.ndarray, variance: np.ndarray, expected: np.ndarray, work: np.ndarray
 ) -> None:
     """Put in `work[0]` how far each pixel's flat level is from what was `expected`, as far as that is believed."""
-    _levels(meters, planes, start, variance, work)
+    _levels(meters, planes, variance, work)
     own, noise, margin, outliers = work[0], work[1], work[2], False
     for pixel in range(len(variance)):
         level = own[pixel] - expected[pixel] - meters.leak * margin[pixel]
@@ -130,8 +130,8 @@ def own_levels(
         if sharp != 0:
             safe, poisson = -expected[pixel], _ZERO
             for window, weight in enumerate(meters.safe.weights):
-                safe += weight * planes[window, start + pixel]
-                poisson += weight * weight * planes[window, start + pixel]
+                safe += weight * planes[window, pixel]
+                poisson += weight * weight * planes[window, pixel]
             if sharp * (safe - sharp / 2) / _variance(meters.safe, poisson, variance[pixel]) + meters.log_odds > 1:
                 own[pixel] = sharp
 

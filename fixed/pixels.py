@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from flimfpga.common import memory
 from flimfpga.common.errors import InputError
 from flimfpga.fixed.formats import Format
 
@@ -139,7 +140,7 @@ class Results:
     def empty(cls, count: int) -> "Results":
         """Room for `count` pixels, not yet filled."""
         others = (np.empty(count, kind) for kind in (np.int32, np.uint8, np.int16, np.int16))
-        return cls(np.empty((count, len(Output)), np.int16), *others)
+        return cls(memory.empty((count, len(Output)), np.int16), *others)
 
     @classmethod
     def join(cls, parts: "list[Results]") -> "Results":

@@ -11,6 +11,7 @@ import numpy as np
 
 from flimfpga.common import simd
 from flimfpga.common.compiled import kernel
+from flimfpga.common.memory import empty
 from flimfpga.common.simd import BLOCK
 from flimfpga.common.threads import in_parallel
 from flimfpga.pooling import rows, vectors
@@ -100,7 +101,7 @@ def pool(
     planes = np.moveaxis(windows.astype(np.int32, copy=False), -1, 0)
     # With a last axis of stride 0, Numba takes any layout for the same type, and compiles the kernel once.
     planes = np.lib.stride_tricks.as_strided(planes, (*planes.shape, 2), (*planes.strides, 0), writeable=False)
-    out = np.empty((count + 2, height, width), np.int16)
+    out = empty((count + 2, height, width), np.int16)
     band = max(-(-height // numba.config.NUMBA_NUM_THREADS), _LEAST_BAND)  # type: ignore[attr-defined]
     in_parallel(lambda part: _pool_band(*_prepared(settings), planes, marks, part.start, part.stop, out), height, band)
     return Pooled(np.moveaxis(out[2:], 0, -1), out[0], out[1])

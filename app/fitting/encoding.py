@@ -7,16 +7,21 @@ placement's matrix becomes the first layer of its network.
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from flimfpga.calibration import corrections, hot
 from flimfpga.calibration import cube as cubes
-from flimfpga.calibration.corrections import Corrected, Corrector
-from flimfpga.calibration.cube import CHUNK, TILE, Cube, Index
+from flimfpga.calibration.corrections import Corrected, Correction, Corrector, correct, new_tile
+from flimfpga.calibration.cube import CHUNK, TILE, Cube, Index, put_back, size_of, tile_of
 from flimfpga.calibration.result import Calibration
-from flimfpga.common.compiled import FAST, kernel
+from flimfpga.common.compiled import BORROWS, FAST, kernel
+from flimfpga.common.memory import empty, empty_planes
 from flimfpga.common.threads import in_parallel
+from flimfpga.fitting.neighbours import square_sums
 from flimfpga.fitting.route import Route
 from flimfpga.fixed.front_end import DECAY
 from flimfpga.fixed.graph import Builder
@@ -31,30 +36,75 @@ _HEADROOM = 3  # for brighter pixels and frames than the sample has
 _TRANSFER_FRAC = 12
 
 
+@kernel(**FAST, **BORROWS)
+def _to_words(tile: np.ndarray, count: int, scale: np.float32, words: np.ndarray, first: int) -> None:
+    """Fill `count` pixels of the planes of `words` from a row of `tile` each. Its last two rows are borrowed.
+
+    The running sum is rounded, so that no bias builds up. A pixel too bright for the words is scaled down.
+    """
+    low = rest = tile[-1]
+    high = factor = tile[-2]
+    for pixel in range(count):
+        low[pixel], high[pixel] = -1e-9, 1e-9
+    for k in range(len(words)):
+        row = tile[k]
+        for pixel in range(count):
+            value, least, most = row[pixel], low[pixel], high[pixel]
+            low[pixel], high[pixel] = value if value < least else least, value if value > most else most
+    for pixel in range(count):
+        room = min(np.float32(WORD_MAX - PEDESTAL - 4) / high[pixel], np.float32(2 - PEDESTAL) / low[pixel])
+        factor[pixel], rest[pixel] = min(scale, room), 0
+    for k in range(len(words)):
+        row, word = tile[k], words[k, first:]
+        for pixel in range(count):
+            exact = rest[pixel] + row[pixel] * factor[pixel]
+            rest[pixel], word[pixel] = exact - np.rint(exact), np.int32(np.rint(exact) + np.float32(PEDESTAL))
+
+
+@kernel(**FAST, **BORROWS)
+def _mix(transfer: np.ndarray, tile: np.ndarray, count: int, out: np.ndarray) -> None:
+    for k in range(transfer.shape[1]):
+        target = out[k]
+        for pixel in range(count):
+            target[pixel] = 0
+        for j in range(len(transfer)):
+            row, weight = tile[j], transfer[j, k]
+            for pixel in range(count if weight else 0):
+                target[pixel] += weight * row[pixel]
+
+
+@kernel(corrections, cubes, hot, **FAST)
+def _encode(
+    job: Correction, sums: np.ndarray, transfer: np.ndarray, scale: np.float32, out: tuple, start: int, stop: int
+) -> None:
+    """From `Cube.sums` to `Encoded`, within the cache. An empty `transfer` leaves the first windows as they are."""
+    (words, light, variance, flags), tile = out, new_tile(job)
+    placed = np.empty((len(words) + 2, TILE), np.float32) if len(transfer) else tile
+    for first in range(start, stop, TILE):
+        last = min(first + TILE, stop)
+        correct(job, sums, first, tile, variance[first:last], flags[first:last])
+        put_back(tile[len(job.shape) :], last - first, light, first)
+        _mix(transfer, tile, last - first, placed)
+        _to_words(placed, last - first, scale, words, first)
+
+
 @kernel(cubes, **FAST)
-def _to_words(planes: np.ndarray, scale: np.float32, out: np.ndarray, start: int, stop: int) -> None:
-    """The running sum is rounded, so that no bias builds up. A pixel too bright for the words is scaled down."""
-    low, high, words = np.empty(TILE, np.float32), np.empty(TILE, np.float32), np.empty((len(planes), TILE), np.uint16)
-    factor, rest = high, low
+def _encode_windows(planes: np.ndarray, scale: np.float32, words: np.ndarray, start: int, stop: int) -> None:
+    tile = np.empty((len(planes) + 2, TILE), np.float32)
     for first in range(start, stop, TILE):
         count = min(TILE, stop - first)
-        for pixel in range(count):
-            low[pixel], high[pixel] = -1e-9, 1e-9
         for k in range(len(planes)):
-            row = planes[k, first:]
-            for pixel in range(count):
-                low[pixel], high[pixel] = min(low[pixel], row[pixel]), max(high[pixel], row[pixel])
-        for pixel in range(count):
-            room = min(np.float32(WORD_MAX - PEDESTAL - 4) / high[pixel], np.float32(2 - PEDESTAL) / low[pixel])
-            factor[pixel], rest[pixel] = min(scale, room), 0
-        for k in range(len(planes)):
-            row, word = planes[k, first:], words[k]
-            for pixel in range(count):
-                exact = rest[pixel] + row[pixel] * factor[pixel]
-                rest[pixel], word[pixel] = exact - np.rint(exact), PEDESTAL + np.int32(np.rint(exact))
-        for k in range(len(planes)):
-            for pixel in range(count):
-                out[np.uint64(first + pixel), k] = words[k, pixel]
+            tile_of(planes[k], first, tile[k, :count])
+        _to_words(tile, count, scale, words, first)
+
+
+class Encoded(NamedTuple):
+    """uint16 `words` (pixels, windows), with the rest as in `Corrected`."""
+
+    words: np.ndarray
+    total: np.ndarray
+    variance: np.ndarray
+    flags: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +113,7 @@ class ModelWindows:
 
     calibration: Calibration
     route: Route
+    binning: int = 1
 
     @functools.cached_property
     def corrector(self) -> Corrector:
@@ -107,16 +158,37 @@ class ModelWindows:
             flat / (flat + convert(corrector.decay / corrector.decay.sum() * (1 - corrector.flat_share)).sum())
         )
 
-    def word_scale(self, pixels_summed: int) -> float:
+    @functools.cached_property
+    def word_scale(self) -> float:
         """Words for each Poisson count."""
-        windows = self.sample.windows * pixels_summed
-        room = min((WORD_MAX - PEDESTAL) / max(windows.max(), 1), PEDESTAL / max(-windows.min(), 1)) / _HEADROOM
+        highest, lowest = (float(x) * self.binning**2 for x in (self.sample.windows.max(), self.sample.windows.min()))
+        room = min((WORD_MAX - PEDESTAL) / max(highest, 1), PEDESTAL / max(-lowest, 1)) / _HEADROOM
         return 2.0 ** math.floor(math.log2(min(room, _MOST_WORDS_A_COUNT)))
 
+    @functools.cached_property
+    def _transfer(self) -> np.ndarray:
+        """`placed` as a matrix, which is empty where that only leaves out a last window."""
+        own = self.corrector.axis.windows
+        plain = self.route.placement.transfer is None and own >= self.route.model.windows
+        return np.zeros((0, 0), np.float32) if plain else np.ascontiguousarray(self.placed(np.eye(own)), np.float32)
 
-def to_words(windows: np.ndarray, scale: float, out: np.ndarray) -> None:
-    planes = np.ascontiguousarray(windows.T)
-    in_parallel(lambda part: _to_words(planes, np.float32(scale), out, part.start, part.stop), len(out), CHUNK)
+    def encode(self, part: slice, cube: Cube, meanwhile: Callable[[], object]) -> Encoded:
+        """With `binning`, `part` is whole frames. `meanwhile` is as for `in_parallel`."""
+        count, sums = size_of(part), cube.sums(part, self.corrector.axis.table, meanwhile)
+        words, scale = empty_planes(self.route.model.windows, count, np.uint16), np.float32(self.word_scale)
+        if self.binning > 1:
+            windows, total, _, variance, flags = self.read(part, cube, sums)
+            planes = square_sums(windows.T.reshape(-1), cube.shape, self.binning).reshape(-1, count)
+            in_parallel(lambda some: _encode_windows(planes, scale, words, some.start, some.stop), count, CHUNK)
+            return Encoded(words[:, :count].T, total, square_sums(variance, cube.shape, self.binning), flags)
+        job, floats, flags = (
+            self.corrector.correction(part, cube),
+            empty((2, count), np.float32),
+            np.empty(count, np.uint8),
+        )
+        out = words, floats[:1], floats[1], flags
+        in_parallel(lambda some: _encode(job, sums, self._transfer, scale, out, some.start, some.stop), count, CHUNK)
+        return Encoded(words[:, :count].T, *floats, flags)
 
 
 def with_transfer(model: Model, transfer: np.ndarray) -> Model:

@@ -16,18 +16,18 @@ from flimfpga.analysis.results.maps import Maps
 from flimfpga.calibration import drift
 from flimfpga.calibration.calibrate import calibrate
 from flimfpga.calibration.corrections import Corrected
-from flimfpga.calibration.cube import CHUNK, Cube, part_of, pick, size_of
+from flimfpga.calibration.cube import Cube, pick
 from flimfpga.calibration.result import Calibration
 from flimfpga.common.errors import InputError
 from flimfpga.common.small import median
-from flimfpga.common.threads import blas_on_one_thread, in_parallel
+from flimfpga.common.threads import blas_on_one_thread
 from flimfpga.fitting import route
 from flimfpga.fitting.contexts import Contexts
-from flimfpga.fitting.encoding import PEDESTAL, ModelWindows, to_words, with_transfer
+from flimfpga.fitting.encoding import PEDESTAL, ModelWindows, with_transfer
 from flimfpga.fitting.fractions import fraction_names
 from flimfpga.fitting.fret import with_fret
 from flimfpga.fitting.inputs import Inputs, gather
-from flimfpga.fitting.neighbours import pooling_for, square_sums
+from flimfpga.fitting.neighbours import pooling_for
 from flimfpga.fitting.options import Options, Source
 from flimfpga.fitting.record import LIFETIME_ROWS, Columns, Row, extras, first_reason, summary
 from flimfpga.fixed.decode import decode
@@ -66,7 +66,7 @@ class Plan:
 
     @functools.cached_property
     def windows(self) -> ModelWindows:
-        return ModelWindows(self.calibration, self.route)
+        return ModelWindows(self.calibration, self.route, self._binning)
 
     @functools.cached_property
     def contexts(self) -> Contexts:
@@ -93,7 +93,7 @@ class Plan:
     def _words_a_count(self) -> float:
         """After any pile-up table."""
         if not self.raw:
-            return self.windows.word_scale(self._binning**2)
+            return self.windows.word_scale
         frames = self.calibration.cube.binary_frames
         return self.calibration.noise.scale * (pile_up_scale(frames) if frames else 1)
 
@@ -188,23 +188,9 @@ class Plan:
 
         While the other cores read the counts, this one works out the engine's settings, and then runs `meanwhile`.
         """
-        count, cube, table = size_of(part), cube or self.calibration.cube, self.windows.corrector.axis.table
-        words, flags = np.empty((count, self.model.windows), np.uint16), np.empty(count, np.uint8)
-        (variance, light), sums = np.empty((2, count), np.float32), dict[int, np.ndarray]()
-        chunk = self._frame.stop if self._binning > 1 else CHUNK
-
-        def add_up(some: slice) -> None:
-            sums[some.start] = cube.sums(part_of(part, some), table)
-
-        def correct(some: slice) -> None:
-            read = self.windows.read(part_of(part, some), cube, sums.pop(some.start))
-            windows, light[some], _, variance[some], flags[some] = read
-            if self._binning > 1:
-                windows, variance[some] = (square_sums(x, self.shape, self._binning) for x in (windows, variance[some]))
-            to_words(windows, self._words_a_count, words[some])
-
-        in_parallel(add_up, count, chunk, meanwhile=lambda: (self._tagged, self.front_end, meanwhile and meanwhile()))
-        in_parallel(correct, count, chunk)
+        words, light, variance, flags = self.windows.encode(
+            part, cube or self.calibration.cube, lambda: (self._tagged, self.front_end, meanwhile and meanwhile())
+        )
         tagged = self._tagged if part == self._frame else self.contexts.tagged(part)
         flags |= tagged.flags
         tags = tagged.tags | (flags != 0) * np.uint16(APART) if flags.any() else tagged.tags

@@ -11,6 +11,7 @@ from flimfpga.analysis.files.maps import SummedDecay
 from flimfpga.analysis.results.maps import Maps
 from flimfpga.calibration import notes
 from flimfpga.calibration.result import Calibration
+from flimfpga.common import memory
 from flimfpga.fitting import fractions
 from flimfpga.fitting.inputs import Inputs
 from flimfpga.fixed.decode import Decoded
@@ -46,7 +47,7 @@ class Columns:
 
     @classmethod
     def empty(cls, pixels: int, more: tuple[str, ...] = ()) -> "Columns":
-        return cls(np.empty((len(NAMES + more), pixels), np.float32), np.empty(pixels, np.uint8), NAMES + more)
+        return cls(memory.empty((len(NAMES + more), pixels), np.float32), np.empty(pixels, np.uint8), NAMES + more)
 
     def __getitem__(self, part: slice) -> "Columns":
         return Columns(self.values[:, part], self.flags[part], self.names)

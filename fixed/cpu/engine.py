@@ -1,9 +1,11 @@
 """The calls that `__init__.py` describes. They check what the kernels take on trust, and share out the pixels."""
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
+from flimfpga.common import memory
 from flimfpga.common.errors import InputError
 from flimfpga.common.simd import BLOCK
 from flimfpga.common.threads import in_parallel
@@ -37,8 +39,13 @@ _IN_ORDER = _checked("rows", np.full(1, -1), -1, -1, np.int64)
 
 
 def _given(terms: Terms, words: np.ndarray, dark: np.ndarray = _NO_DARK) -> Words:
-    words = _checked("words", words, 0, WORD_MAX, np.uint8 if words.dtype == np.uint8 else np.uint16)
-    return Words(terms, words, len(words), _checked("dark", dark, 0, DARK_MAX, np.int32), int(len(dark) > 1))
+    pixels, (along, across), size = len(words), words.strides, words.itemsize
+    # Windows that the host has made lie in planes, and need no transposing.
+    stride = across // size if along == size < across and words.dtype == np.uint16 and not len(terms.pile_up) else 0
+    if stride:
+        words = np.lib.stride_tricks.as_strided(words, ((terms.columns - 1) * stride + pixels,), (size,))
+    words = _checked("words", words, 0, WORD_MAX, np.uint8 if words.dtype == np.uint8 else np.uint16).reshape(-1)
+    return Words(terms, words, pixels, stride, _checked("dark", dark, 0, DARK_MAX, np.int32), int(len(dark) > 1))
 
 
 def _from(planes: np.ndarray, part: slice) -> tuple[np.ndarray, int]:
@@ -48,21 +55,31 @@ def _from(planes: np.ndarray, part: slice) -> tuple[np.ndarray, int]:
 
 def _planes(count: int, pixels: int) -> np.ndarray:
     """Room for whole blocks. An odd number of them keeps the planes out of each other's way in the cache."""
-    return np.empty((count, (pixels // BLOCK + 1 | 1) * BLOCK), np.int32)
+    return memory.empty((count, (pixels // BLOCK + 1 | 1) * BLOCK), np.int32)
 
 
-def window_sums(words: np.ndarray, table: np.ndarray, count: int, rows: np.ndarray | None = None) -> np.ndarray:
+def window_sums(
+    words: np.ndarray,
+    table: np.ndarray,
+    count: int,
+    rows: np.ndarray | None = None,
+    meanwhile: Callable[[], object] | None = None,
+) -> np.ndarray:
     terms, pixels = Terms.of(table, count, None), len(words if rows is None else rows)
     expect_shape("words", words, (len(words),), table.shape)
-    given, planes = _given(terms, words), np.empty((count + 1, pixels), np.float32)
+    given, planes = _given(terms, np.ascontiguousarray(words)), memory.empty((count + 1, pixels), np.float32)
     rows = None if rows is None else _checked("rows", rows, 0, len(words) - 1, np.int64)
 
     def work(part: slice) -> None:
-        some = (given._replace(words=given.words[part]), _IN_ORDER) if rows is None else (given, rows[part])
+        some = (
+            (given._replace(words=given.words[part.start * len(table) :]), _IN_ORDER)
+            if rows is None
+            else (given, rows[part])
+        )
         scratch = Scratch.of(windows=count, codes=len(table))
         kernels.window_sums(*some, part.stop - part.start, scratch, *_from(planes.view(np.int32), part))
 
-    in_parallel(work, pixels, _CHUNK if rows is None else _CHUNK // 4)
+    in_parallel(work, pixels, _CHUNK if rows is None else _CHUNK // 4, meanwhile=meanwhile)
     return planes
 
 

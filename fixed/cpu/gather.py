@@ -7,8 +7,8 @@ import numpy as np
 from numba import types
 
 from flimfpga.common.errors import InputError
-from flimfpga.common.simd import BLOCK, BOTH, HALF_BITS, LANES, LOWER, Pointer, Value, Variable, loop, when
-from flimfpga.fixed.cpu.blocks import SQUARE, Fetcher, readable, squares_of, transpose_square
+from flimfpga.common.simd import BLOCK, BOTH, HALF_BITS, LANES, LINE_BYTES, LOWER, Pointer, Value, Variable, loop, when
+from flimfpga.fixed.cpu.blocks import SQUARE, Fetcher, read_row, readable, squares_of, transpose_square
 from flimfpga.fixed.front_end import EXPOSURE
 from flimfpga.fixed.pixels import DARK_FRAC, Flag
 from flimfpga.fixed.windows import MAX_LIGHT, NO_WINDOW, PILE_UP_ENTRIES, check_table, widths_of
@@ -30,6 +30,7 @@ class Terms(NamedTuple):
 
     code: np.ndarray
     starts: np.ndarray
+    table: np.ndarray
     pile_up: np.ndarray
     windows: int
     columns: int
@@ -44,8 +45,8 @@ class Terms(NamedTuple):
 
 
 @functools.lru_cache(maxsize=16)
-def _code(table_bytes: bytes, dtype: np.dtype, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """With the starts. Both are kept, since an image is summed part by part with one table."""
+def _code(table_bytes: bytes, dtype: np.dtype, count: int) -> tuple[np.ndarray, ...]:
+    """With the starts and the table. They are kept, since an image is summed part by part with one table."""
     check_table(table := np.frombuffer(table_bytes, dtype), count)
     if len(table) > MAX_COLUMNS:
         raise InputError(f"a pixel has {len(table)} bins, over the limit of {MAX_COLUMNS}; add neighbours together")
@@ -59,7 +60,7 @@ def _code(table_bytes: bytes, dtype: np.dtype, count: int) -> tuple[np.ndarray, 
         code += [*np.where(square == NO_WINDOW, 0, -1).astype(np.int16).view(np.int32).tolist(), len(runs)]
         for offset, weights in runs.items():
             code += [offset, len(weights), *(word for term in weights.items() for word in term)]
-    return np.array(code, np.int32), widths_of(table, count) * _MIDDLE
+    return np.array(code, np.int32), widths_of(table, count) * _MIDDLE, table.astype(np.int16)
 
 
 def add_up(terms: Any, words: Pointer, left: Value, spare: Pointer, rows: Pointer, sums: Pointer) -> Value:
@@ -96,6 +97,20 @@ def add_up(terms: Any, words: Pointer, left: Value, spare: Pointer, rows: Pointe
                 light.value = light.value.add_products((rows + word()).load() ^ _MIDDLE * BOTH, word())
             target.store(light.value)
     return (largest.value & LOWER).at_least(largest.value.shift_in_zeros(HALF_BITS))
+
+
+def add_planes(terms: Any, words: Pointer, stride: Value, count: Value, row: Pointer, sums: Pointer) -> Value:
+    """As `add_up`, for `count` pixels whose words lie in planes and have no pile-up. `row` is borrowed."""
+    nothing = count.like(0).broadcast()
+    largest = Variable(nothing)
+    with loop(terms.windows) as window:
+        (sums + window * BLOCK).store(nothing)
+    with loop(terms.columns) as column, when(window := terms.table[column], "!=", NO_WINDOW):
+        (words + (column * stride + 4 * LINE_BYTES)).prefetch()
+        found, target = read_row(words + column * stride, count, row), sums + window * BLOCK
+        target.store(target.load() + found)
+        largest.value = largest.value.at_least(found)
+    return largest.value
 
 
 def take_off_dark(settings: Any, sums: Pointer, dark: Value, largest: Value) -> tuple[Value, Value]:

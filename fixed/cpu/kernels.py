@@ -46,11 +46,15 @@ class Scratch(NamedTuple):
 
 
 class Words(NamedTuple):
-    """Some `pixels` on their way to windows. `dark` has one for each if `own_dark` is 1."""
+    """Some `pixels` on their way to windows. `dark` has one for each if `own_dark` is 1.
+
+    The `words` lie pixel by pixel; or, with a `stride`, in planes that start so far apart.
+    """
 
     terms: Terms
     words: np.ndarray
     pixels: int
+    stride: int
     dark: np.ndarray
     own_dark: int
 
@@ -75,9 +79,15 @@ def _gather(given: Any, settings: Any, first: Value, count: Value, scratch: Any)
     dark = Variable(given.dark[0].broadcast())
     with when(given.own_dark, "!=", 0):
         dark.value = read_row(given.dark + first, count, scratch.square)
-    words, spare = given.words + first * given.terms.columns, scratch.spare.view(given.words.dtype)
-    largest = gather.add_up(given.terms, words, given.pixels - first, spare, scratch.square, scratch.signal)
-    return gather.take_off_dark(settings, scratch.signal, dark.value, largest)
+    terms, spare, largest = given.terms, scratch.spare.view(given.words.dtype), Variable(dark.value)
+    with when(given.stride, "==", 0):
+        words = given.words + first * terms.columns
+        largest.value = gather.add_up(terms, words, given.pixels - first, spare, scratch.square, scratch.signal)
+    with when(given.stride, "!=", 0):
+        largest.value = gather.add_planes(
+            terms, given.words + first, given.stride, count, scratch.square, scratch.signal
+        )
+    return gather.take_off_dark(settings, scratch.signal, dark.value, largest.value)
 
 
 def _copy_rows(rows: Pointer, count: Value, planes: Pointer, stride: Value) -> None:
