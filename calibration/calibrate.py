@@ -4,6 +4,7 @@ survey → the whole sample's fit → each tile's fit → fields → the joint f
 """
 
 import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,11 +14,11 @@ from flimfpga.calibration.components import Answers
 from flimfpga.calibration.given import Given
 from flimfpga.calibration.joint import settled
 from flimfpga.calibration.likelihood import DARK, SCATTER, SHARE, SHIFT
-from flimfpga.calibration.measured_irf import describe
+from flimfpga.calibration.measured_irf import Pulses, describe
 from flimfpga.calibration.refusals import check_whole
 from flimfpga.calibration.result import Calibration
 from flimfpga.calibration.shared import Evidence, share
-from flimfpga.calibration.survey import survey
+from flimfpga.calibration.survey import Survey, survey
 from flimfpga.calibration.tiles import Departures
 from flimfpga.calibration.whole import Whole, fit_whole
 from flimfpga.fixed.windows import NO_WINDOW
@@ -32,13 +33,30 @@ def _axis(whole: Whole, lone: bool) -> Axis:
     )
 
 
-def calibrate(given: Given) -> Calibration:
+class FirstLook(NamedTuple):
+    """What the sum of a sample shows."""
+
+    given: Given
+    survey: Survey
+    pulses: Pulses | None
+    whole: Whole
+
+
+def first_look(given: Given) -> FirstLook:
     """Raises NothingToFit for data without a decay, and InputError for data that are not what they are said to be."""
     found = survey(given)
     pulses = describe(given.irf, gated=given.gated) if given.irf else None
-    whole = fit_whole(given, found, pulses)
-    check_whole(given, found, pulses, whole)
+    look = FirstLook(given, found, pulses, fit_whole(given, found, pulses))
+    check_whole(*look)
+    return look
 
+
+def calibrate(given: Given) -> Calibration:
+    return refine(first_look(given))
+
+
+def refine(look: FirstLook) -> Calibration:
+    given, found, pulses, whole = look
     axis = _axis(whole, found.cube.pixels == 1)
     account = Account(Departures.none(found.cube), whole.irfs, Answers([whole.fits], [0]))
     tiles = Tiled.of(given, found, whole, axis, account, fine=False)

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -221,23 +220,29 @@ class Cube:
     def frames(self) -> int:
         return self.pixels // self.frame_pixels
 
+    @functools.cached_property
+    def _plain(self) -> bool:
+        """Whether the counts are words that need only be added."""
+        words = self.counts.dtype in (np.uint8, np.uint16) and self.bins <= _MOST_PLAIN_BINS
+        return words and self.blank is None and not (self.binary_frames or self.dead_time)
+
+    @property
+    def quick(self) -> bool:
+        """Whether `sums` is one pass of a kernel."""
+        return self._plain and self.counts.flags.c_contiguous
+
     def linear(self, raw: np.ndarray) -> np.ndarray:
         """A float32 copy of `raw`, free of a SPAD's pile-up."""
         rows = np.array(raw, np.float32, order="C")
         return rows if self.binary_frames is None else undo_pile_up(rows, self.binary_frames)
 
-    def sums(self, index: Index, table: np.ndarray, meanwhile: Callable[[], object] | None = None) -> np.ndarray:
-        """float32 (windows + 1, pixels): the sums of the bins that `table` gives each window, then the largest bin.
-
-        `meanwhile` is as for `in_parallel`.
-        """
+    def sums(self, index: Index, table: np.ndarray) -> np.ndarray:
+        """float32 (windows + 1, pixels): the sums of the bins that `table` gives each window, then the largest bin."""
         count, windows = size_of(index), int(table.max()) + 1
-        plain = self.counts.dtype in (np.uint8, np.uint16) and self.bins <= _MOST_PLAIN_BINS and self.blank is None
-        plain &= not (self.binary_frames or self.dead_time)
-        if plain and self.counts.flags.c_contiguous:
+        if self.quick:
             rows = self.counts.reshape(-1, self.bins)
             rows, chosen = (rows[index], None) if isinstance(index, slice) else (rows, index)
-            return window_sums(rows, table, windows, chosen, meanwhile)
+            return window_sums(rows, table, windows, chosen)
 
         planes, live = np.zeros((windows + 1, count), np.float32), table != NO_WINDOW
         edges = np.flatnonzero(np.diff(table, prepend=-2, append=-2))
@@ -246,7 +251,7 @@ class Cube:
 
         def work(part: slice) -> None:
             raw = take(self.counts, pixels := part_of(index, part))
-            if plain:
+            if self._plain:
                 planes[:, part] = window_sums(raw, table, windows)
                 return
             with np.errstate(invalid="ignore", over="ignore"):
@@ -258,7 +263,7 @@ class Cube:
                 planes[-1, part] = np.max([raw[:, first:stop].max(1) for first, stop in spans], 0)
             _sum_runs(rows, runs, planes, part.start)
 
-        in_parallel(work, count, max(_CHUNK_VALUES // self.bins, 1), meanwhile=meanwhile)
+        in_parallel(work, count, max(_CHUNK_VALUES // self.bins, 1))
         return planes
 
     def levels(self, index: Index, widths: np.ndarray, scale: float) -> Levels:

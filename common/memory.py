@@ -10,7 +10,7 @@ _LINE = 64
 
 
 def empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """As `np.empty`, on whole huge pages. NumPy's own arrays start and end on small ones, which take ten times longer."""
+    """As `np.empty`, on whole huge pages. NumPy's own arrays start and end on small ones, which are far slower."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size < _HUGE_PAGE // 2:
         return np.empty(shape, dtype)

@@ -5,11 +5,19 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import TypeVar
 
 import numba
 from threadpoolctl import ThreadpoolController
 
+_Main = TypeVar("_Main")
+_Side = TypeVar("_Side")
 _sharing = threading.local()
+
+
+def cores() -> int:
+    """That this thread may use: one, if it is already doing its share of some work."""
+    return 1 if getattr(_sharing, "busy", False) else numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
 
 
 def in_parallel(
@@ -19,21 +27,21 @@ def in_parallel(
 
     `work` should release the GIL. No thread outlives the call, so a program may fork or call this from many threads,
     which Numba's own `parallel` does not allow everywhere. A call from within `work` stays on its thread.
-    The calling thread runs `meanwhile` before it joins in.
+
+    The calling thread runs `meanwhile` before it joins in. Each slice then waits for the GIL, so few are best.
     """
     if count <= chunk and not meanwhile:
         if count:
             work(slice(0, count))
         return
-    nested, failures = getattr(_sharing, "busy", False), list[BaseException]()
-    waiting = deque(slice(start, min(start + chunk, count)) for start in range(0, count, chunk))
-    cores = 1 if nested else min(numba.config.NUMBA_NUM_THREADS, len(waiting) + bool(meanwhile))  # type: ignore[attr-defined]
+    waiting, failures = deque(slice(at, min(at + chunk, count)) for at in range(0, count, chunk)), list[BaseException]()
 
     def drain(first: Callable[[], object] | None = None) -> None:
-        _sharing.busy = nested or cores > 1
+        was_busy = getattr(_sharing, "busy", False)
         try:
             if first:
                 first()
+            _sharing.busy = was_busy or bool(helpers)
             while True:
                 try:
                     part = waiting.popleft()
@@ -44,9 +52,9 @@ def in_parallel(
             failures.append(failure)
             waiting.clear()  # After an error or Ctrl-C, the others stop too.
         finally:
-            _sharing.busy = nested
+            _sharing.busy = was_busy
 
-    helpers = [threading.Thread(target=drain) for _ in range(cores - 1)]
+    helpers = [threading.Thread(target=drain) for _ in range(min(cores(), len(waiting) + bool(meanwhile)) - 1)]
     for helper in helpers:
         helper.start()
     drain(meanwhile)
@@ -54,6 +62,13 @@ def in_parallel(
         helper.join()
     if failures:
         raise failures[0]
+
+
+def together(main: Callable[[], _Main], side: Callable[[], _Side]) -> tuple[_Main, _Side]:
+    """The results of both. `side` gets one thread of its own, so one of the two should mostly release the GIL."""
+    mains, sides = list[_Main](), list[_Side]()
+    in_parallel(lambda _: sides.append(side()), 1, 1, meanwhile=lambda: mains.append(main()))
+    return mains[0], sides[0]
 
 
 class _Blas:

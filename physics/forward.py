@@ -95,7 +95,10 @@ def decay(tau_ns: ArrayLike, *, irf: np.ndarray, bin_ns: float, period_ns: float
     1.000 0.368
     """
     taus = np.asarray(tau_ns, dtype=np.float64)
-    return _convolve_each(sharpen(irf), taus.ravel(), float(bin_ns), float(period_ns)).reshape(*taus.shape, -1)
+    excitation = sharpen(irf)
+    if math.isclose(len(irf) * bin_ns, period_ns):  # The last bin adjoins the first.
+        excitation[[0, -1]] += (irf[0] - irf[-1]) / 12 * np.array([1, -1])
+    return _convolve_each(excitation, taus.ravel(), float(bin_ns), float(period_ns)).reshape(*taus.shape, -1)
 
 
 def mean_lifetimes(taus_ns: np.ndarray, amplitudes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

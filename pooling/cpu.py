@@ -13,7 +13,7 @@ from flimfpga.common import simd
 from flimfpga.common.compiled import kernel
 from flimfpga.common.memory import empty
 from flimfpga.common.simd import BLOCK
-from flimfpga.common.threads import in_parallel
+from flimfpga.common.threads import cores, in_parallel
 from flimfpga.pooling import rows, vectors
 from flimfpga.pooling import settings as formats
 from flimfpga.pooling.rows import APART, SHARES, TAG, Entry, Layout, enter, leave, mix
@@ -102,6 +102,6 @@ def pool(
     # With a last axis of stride 0, Numba takes any layout for the same type, and compiles the kernel once.
     planes = np.lib.stride_tricks.as_strided(planes, (*planes.shape, 2), (*planes.strides, 0), writeable=False)
     out = empty((count + 2, height, width), np.int16)
-    band = max(-(-height // numba.config.NUMBA_NUM_THREADS), _LEAST_BAND)  # type: ignore[attr-defined]
+    band = max(-(-height // cores()), _LEAST_BAND)
     in_parallel(lambda part: _pool_band(*_prepared(settings), planes, marks, part.start, part.stop, out), height, band)
     return Pooled(np.moveaxis(out[2:], 0, -1), out[0], out[1])

@@ -1,12 +1,11 @@
 """What the network is told besides a pixel's windows: its IRF, and what the whole sample has in common."""
 
-import functools
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from flimfpga.calibration.cube import Index, evenly, pick
+from flimfpga.calibration.irfs import MISSING
 from flimfpga.common.small import median
 from flimfpga.fitting.encoding import ModelWindows
 from flimfpga.fitting.neighbours import classes_to_tag, tag_classes
@@ -21,68 +20,63 @@ _FIELD_RESIDUE, _SCATTER_RESIDUE = 5e-4, 0.5
 
 
 class Tagged(NamedTuple):
-    """Each pixel's tag and flags, or one for all; each tag's context; and how far tags may differ and be pooled."""
+    """Each pixel's tag and flags, or one for all; each tag's class; and how far tags may differ and be pooled."""
 
     tags: np.ndarray
     flags: np.ndarray
-    context: np.ndarray
+    classes: np.ndarray
     reach: int
 
+    def context(self, by_class: np.ndarray) -> np.ndarray:
+        """Of each tag."""
+        return by_class[self.classes] * (self.classes[:, None] != MISSING)
 
-@dataclass(frozen=True, eq=False)
-class Contexts:
-    windows: ModelWindows
 
-    @functools.cached_property
-    def _sample(self) -> np.ndarray | None:
-        windows, found = self.windows, self.windows.calibration
-        model, placement, (height, width) = windows.route.model, windows.route.placement, found.cube.shape
-        if model.version == 1:
-            return None
-        middle = evenly(found.cube.pixels, _DESCRIBED_PIXELS)
-        y, x = np.divmod(middle % found.cube.frame_pixels, width)
-        down, across = np.arange(-1, 2)[:, None, None], np.arange(-1, 2)[:, None]
-        inside = (abs(2 * (y + down) + 1 - height) < height) & (abs(2 * (x + across) + 1 - width) < width)
-        around, inside = (middle + (down * width + across) * inside).ravel(), inside.reshape(BLOCK, -1)
-        read = windows.read(around)
-        blocks, usable = read.windows.T.reshape(-1, *inside.shape), read.flags.reshape(inside.shape)[_CENTRE] == 0
-        if not usable.any():
-            return None
-        classes = found.irfs.classes(middle)
-        if len(found.irfs) > 1:  # A block takes in only those pixels that pooling might.
-            centres = found.irfs.centres_ns[found.irfs.classes(around)].reshape(inside.shape)
-            inside &= abs(centres - centres[_CENTRE]) < found.irfs.edge_ns / 4
-        return describe_sample(
-            model,
-            blocks[:, _CENTRE].compress(usable, 1).T,
-            np.einsum("wbp,bp->wp", blocks, inside.astype(np.float32)).compress(usable, 1).T,
-            placement.irfs[classes[usable]] if len(found.irfs) > 1 else placement.irfs,
-            placement.live,
-            background=windows.flat_share(placed=True),
-            dark_variance=median(read.variance) * windows.own(windows.corrector.axis.bins).sum(),
-            residue=_FIELD_RESIDUE * (len(found.irfs) > 1 or found.scatter.varies)
-            + _SCATTER_RESIDUE * float(np.ptp(found.scatter.values)) ** 2,
-        )
+def tag_pixels(windows: ModelWindows, index: Index) -> Tagged:
+    """With `tags_by_frame`, the pixels are of one frame."""
+    irfs, astray = windows.calibration.irfs, windows.route.placement.astray
+    classes, used = np.maximum(pick(irfs.choice, index), 0), classes_to_tag(irfs, index)
+    tags, reach = tag_classes(irfs, used)
+    by_tag, by_class = np.full(tags.max() + 1, MISSING), np.zeros(len(irfs), np.uint16)
+    by_tag[tags], by_class[used] = used, tags
+    flags = np.full(len(irfs), Flag.OUT_OF_RANGE, np.uint8)
+    flags[used] *= astray[used]
+    return Tagged(by_class.take(classes), flags.take(classes), by_tag, reach)
 
-    @functools.cached_property
-    def _codes(self) -> np.ndarray:
-        """Of each class."""
-        if unmixer := self.windows.route.unmixer:
-            return unmixer.program.contexts
-        model, placement = self.windows.route.model, self.windows.route.placement
-        curves = np.where(placement.astray[:, None], 1.0, placement.irfs)
-        return model.irf_graph.evaluate(irf=irf_codes(model, curves, placement.live, sample=self._sample)).astype(
-            np.int16
-        )
 
-    def tagged(self, index: Index) -> Tagged:
-        """With `tags_by_frame`, the pixels are of one frame."""
-        irfs, astray = self.windows.calibration.irfs, self.windows.route.placement.astray
-        classes = np.maximum(pick(irfs.choice, index), 0)
-        used = classes_to_tag(irfs, index)
-        tags, reach = tag_classes(irfs, used)
-        context, by_class = np.zeros((tags.max() + 1, self._codes.shape[1]), np.int16), np.zeros(len(irfs), np.uint16)
-        context[tags], by_class[used] = self._codes[used], tags
-        flags = np.full(len(irfs), Flag.OUT_OF_RANGE, np.uint8)
-        flags[used] *= astray[used]
-        return Tagged(by_class[classes], flags[classes], context, reach)
+def _described(windows: ModelWindows) -> np.ndarray | None:
+    found, model, placement = windows.calibration, windows.route.model, windows.route.placement
+    middle, (height, width) = evenly(found.cube.pixels, _DESCRIBED_PIXELS), found.cube.shape
+    y, x = np.divmod(middle % found.cube.frame_pixels, width)
+    down, across = np.arange(-1, 2)[:, None, None], np.arange(-1, 2)[:, None]
+    inside = (abs(2 * (y + down) + 1 - height) < height) & (abs(2 * (x + across) + 1 - width) < width)
+    around, inside = (middle + (down * width + across) * inside).ravel(), inside.reshape(BLOCK, -1)
+    read = windows.read(around)
+    blocks, usable = read.windows.T.reshape(-1, *inside.shape), read.flags.reshape(inside.shape)[_CENTRE] == 0
+    if not usable.any():
+        return None
+    classes = found.irfs.classes(middle)
+    if len(found.irfs) > 1:  # A block takes in only those pixels that pooling might.
+        centres = found.irfs.centres_ns[found.irfs.classes(around)].reshape(inside.shape)
+        inside &= abs(centres - centres[_CENTRE]) < found.irfs.edge_ns / 4
+    return describe_sample(
+        model,
+        blocks[:, _CENTRE].compress(usable, 1).T,
+        np.einsum("wbp,bp->wp", blocks, inside.astype(np.float32)).compress(usable, 1).T,
+        placement.irfs[classes[usable]] if len(found.irfs) > 1 else placement.irfs,
+        placement.live,
+        background=windows.flat_share(placed=True),
+        dark_variance=median(read.variance) * windows.own(windows.corrector.axis.bins).sum(),
+        residue=_FIELD_RESIDUE * (len(found.irfs) > 1 or found.scatter.varies)
+        + _SCATTER_RESIDUE * float(np.ptp(found.scatter.values)) ** 2,
+    )
+
+
+def class_contexts(windows: ModelWindows, *, is_list: bool) -> np.ndarray:
+    """int16 (classes, codes). Pixels that are known to be a list of decays have no sample to describe."""
+    if unmixer := windows.route.unmixer:
+        return unmixer.program.contexts
+    model, placement = windows.route.model, windows.route.placement
+    sample = None if is_list or model.version == 1 else _described(windows)
+    curves = np.where(placement.astray[:, None], 1.0, placement.irfs)
+    return model.irf_graph.evaluate(irf=irf_codes(model, curves, placement.live, sample=sample)).astype(np.int16)

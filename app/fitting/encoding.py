@@ -98,6 +98,19 @@ def _encode_windows(planes: np.ndarray, scale: np.float32, words: np.ndarray, st
         _to_words(tile, count, scale, words, first)
 
 
+def with_the_rest(table: np.ndarray, windows: int, live: np.ndarray) -> np.ndarray:
+    """Live bins that a model does not read get a last window, since they count towards the intensity."""
+    return np.where(live & (table == NO_WINDOW), windows, table).astype(np.int16)
+
+
+class ReadAhead(NamedTuple):
+    """`Cube.sums` of a `part`, by a `table` that was guessed."""
+
+    part: slice
+    table: np.ndarray
+    sums: np.ndarray
+
+
 class Encoded(NamedTuple):
     """uint16 `words` (pixels, windows), with the rest as in `Corrected`."""
 
@@ -117,9 +130,8 @@ class ModelWindows:
 
     @functools.cached_property
     def corrector(self) -> Corrector:
-        """Live bins that the model does not read have a last window, since they count towards the intensity."""
-        axis, table = self.calibration.axis, self.route.placement.table
-        table = np.where(axis.live & (table == NO_WINDOW), self.route.model.windows, table).astype(np.int16)
+        axis, route = self.calibration.axis, self.route
+        table = with_the_rest(route.placement.table, route.model.windows, axis.live)
         return Corrector(self.calibration, dataclasses.replace(axis, table=table))
 
     @functools.cached_property
@@ -172,9 +184,13 @@ class ModelWindows:
         plain = self.route.placement.transfer is None and own >= self.route.model.windows
         return np.zeros((0, 0), np.float32) if plain else np.ascontiguousarray(self.placed(np.eye(own)), np.float32)
 
-    def encode(self, part: slice, cube: Cube, meanwhile: Callable[[], object]) -> Encoded:
-        """With `binning`, `part` is whole frames. `meanwhile` is as for `in_parallel`."""
-        count, sums = size_of(part), cube.sums(part, self.corrector.axis.table, meanwhile)
+    def encode(
+        self, part: slice, cube: Cube, ahead: ReadAhead | None, meanwhile: Callable[[], object] | None
+    ) -> Encoded:
+        """With `binning`, `part` is whole frames, and `ahead` is used up. `meanwhile` is as for `in_parallel`."""
+        count, table = size_of(part), self.corrector.axis.table
+        is_read = ahead is not None and ahead.part == part and np.array_equal(ahead.table, table)
+        sums = ahead.sums if ahead and is_read else cube.sums(part, table)
         words, scale = empty_planes(self.route.model.windows, count, np.uint16), np.float32(self.word_scale)
         if self.binning > 1:
             windows, total, _, variance, flags = self.read(part, cube, sums)
@@ -187,7 +203,13 @@ class ModelWindows:
             np.empty(count, np.uint8),
         )
         out = words, floats[:1], floats[1], flags
-        in_parallel(lambda some: _encode(job, sums, self._transfer, scale, out, some.start, some.stop), count, CHUNK)
+        transfer, chunk = self._transfer, 4 * CHUNK if meanwhile else CHUNK
+        in_parallel(
+            lambda some: _encode(job, sums, transfer, scale, out, some.start, some.stop),
+            count,
+            chunk,
+            meanwhile=meanwhile,
+        )
         return Encoded(words[:, :count].T, *floats, flags)
 
 

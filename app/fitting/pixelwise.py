@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from flimfpga.calibration.calibrate import first_look, refine
 from flimfpga.calibration.corrections import Corrected, Corrector, own_windows
 from flimfpga.calibration.cube import Cube
 from flimfpga.calibration.model import ModelError, resolved_ns
@@ -13,13 +14,15 @@ from flimfpga.calibration.refusals import DECAY_EVIDENCE
 from flimfpga.calibration.result import Calibration
 from flimfpga.common.progress import Progress, counted
 from flimfpga.common.small import median
-from flimfpga.common.threads import in_parallel
+from flimfpga.common.threads import cores, in_parallel, together
 from flimfpga.fitting import pixel_mle
+from flimfpga.fitting.encoding import ReadAhead, with_the_rest
 from flimfpga.fitting.fractions import Estimates, Unmixer, dark_ratio, fraction_names
 from flimfpga.fitting.inputs import Inputs
 from flimfpga.fitting.neighbours import classes_to_tag, parts, pooling_for, square_sums, tag_classes, tags_by_frame
 from flimfpga.fitting.plan import Plan
 from flimfpga.fitting.record import Columns, Row, first_reason
+from flimfpga.fitting.route import likely_windows
 from flimfpga.fixed.cpu import pool_image
 from flimfpga.fixed.pixels import OCTAVE_BITS, Flag
 from flimfpga.fixed.reference import Engine
@@ -29,6 +32,7 @@ from flimfpga.pooling.settings import Pooling
 _PIXEL_ERROR = ModelError(height=0.005, bends=0.03)
 _TRIED, _TRUSTED = (1 / 3, 4.0), (0.45, 2.0)  # Times the limits of the lifetimes that the instrument resolves.
 _INTEGER_LIGHT = 1 << 26  # What the sample's brightest pixel is scaled to, for pooling.
+_READ_AHEAD = range(1 << 22, (1 << 26) + 1)  # Values. Fewer are not worth a thread, nor more the risk of a wrong guess.
 _DARK_SQUARE = 7  # pixels, over which the light is averaged to be set against the dark's noise
 
 
@@ -42,15 +46,29 @@ def _each(some: Sequence[slice], progress: Progress | None) -> Iterator[slice]:
             step()
 
 
+def calibrate_and_read(inputs: Inputs) -> tuple[Calibration, ReadAhead | None]:
+    """While one core calibrates, another sums an image's windows, if they can be guessed."""
+    look = first_look(inputs.given)
+    cube, part = look.survey.cube, parts(look.survey.cube, whole_frames=inputs.options.binning != 1)[0]
+    worthwhile = cube.quick and cores() > 1 and part.stop * cube.bins in _READ_AHEAD
+    if not worthwhile or inputs.options.method == "mle" or inputs.given.lifetimes:
+        return refine(look), None
+    if (windows := likely_windows(inputs, look.whole)) is None:
+        return refine(look), None
+    table = with_the_rest(*windows, look.whole.live)
+    return together(lambda: refine(look), lambda: ReadAhead(part, table, cube.sums(part, table)))
+
+
 def by_network(
-    plan: Plan, engine: Engine, progress: Progress | None = None, meanwhile: Callable[[], object] | None = None
+    plan: Plan, engine: Engine, ahead: ReadAhead | None, progress: Progress | None, meanwhile: Callable[[], object]
 ) -> Columns:
-    """`meanwhile` is as for `Plan.prepare`, and runs once."""
+    """`meanwhile` runs beside the engine, once."""
     cube, whole = plan.calibration.cube, plan.inputs.options.binning != 1
     out = plan.columns(cube.pixels)
     for part in _each(parts(cube, whole_frames=whole, single_frames=tags_by_frame(plan.calibration.irfs)), progress):
-        pixels, known = plan.prepare(part, meanwhile=None if part.start else meanwhile)
-        plan.finish(engine(plan.model, plan.front_end, pixels), known, out[part])
+        pixels, known = plan.prepare(part, ahead=ahead)
+        run = functools.partial(engine, plan.model, plan.front_end, pixels)
+        plan.finish(run() if part.start else together(run, meanwhile)[0], known, out[part])
     return out
 
 

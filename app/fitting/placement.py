@@ -108,11 +108,23 @@ def _widened(found: Calibration, sigma_ns: float) -> np.ndarray:
     return np.fft.irfft(np.fft.rfft(found.irfs.curves) * abs(spectrum / spectrum[0]), grid.points)
 
 
-def _table(found: Calibration, model: Model, scale: float, start_ns: float) -> tuple[np.ndarray, tuple[int, int]]:
-    """The window of each of the data's bins, and the model's bins that those cover."""
-    timing, bins, unit_ns = found.timing, model.instrument.bins, model.instrument.bin_ns * scale
+def start_for(timing: Timing, centres_ns: np.ndarray, instrument: Instrument, scale: float) -> float:
+    """Where the model's first bin should begin, for IRFs with these centres to lie where it has met them."""
+    (early_ns, late_ns), unit_ns = (scale * x for x in instrument.irf_centre_ns), instrument.bin_ns * scale
+    first_ns, last_ns = centres_ns.min(), centres_ns.max()
+    if early_ns - unit_ns <= first_ns and last_ns <= late_ns + unit_ns:
+        return 0.0
+    step_ns = timing.bin_ns if timing.bin_ns < unit_ns * (1 + _PERIOD_TOLERANCE) else unit_ns
+    return round((first_ns + last_ns - early_ns - late_ns) / 2 / step_ns) * step_ns
+
+
+def table_for(
+    timing: Timing, live: np.ndarray, model: Model, scale: float, start_ns: float
+) -> tuple[np.ndarray, tuple[int, int]]:
+    """The window of each of the data's `live` bins, and the model's bins that those cover."""
+    bins, unit_ns = model.instrument.bins, model.instrument.bin_ns * scale
     at = (timing.times_ns - start_ns) % min(timing.period_ns, 1e12) / unit_ns
-    inside = np.flatnonzero(found.axis.live & (at < bins))
+    inside = np.flatnonzero(live & (at < bins))
     inside, half = inside[np.argsort(at[inside])], timing.bin_ns / unit_ns / 2
     runs = np.split(inside, np.flatnonzero(np.diff(at[inside]) > max(_WIDEST_GAP * bins, 2.01 * half)) + 1)
     used = max(runs, key=lambda run: np.ptp(at[run]) if len(run) else 0)
@@ -195,7 +207,7 @@ def _objection(placed: Placement, area: np.ndarray, pixels: np.ndarray, instrume
 
 
 def _laid(found: Calibration, model: Model, curves: np.ndarray, scale: float, start_ns: float) -> Placement:
-    instrument, (table, live) = model.instrument, _table(found, model, scale, start_ns)
+    instrument, (table, live) = model.instrument, table_for(found.timing, found.axis.live, model, scale, start_ns)
     irfs, (earliest, latest) = (
         _sampled(found, curves, instrument.bins, instrument.bin_ns * scale, start_ns),
         _centre_limits(instrument),
@@ -207,17 +219,15 @@ def _laid(found: Calibration, model: Model, curves: np.ndarray, scale: float, st
 
 def place(found: Calibration, model: Model, scale: float, *, raw: bool = False) -> Placement | str:
     """The data on a model's windows, changed as little as possible; or why they cannot go there."""
-    instrument, curves, bin_ns = model.instrument, found.irfs.curves, found.timing.bin_ns
+    instrument, curves = model.instrument, found.irfs.curves
     pixels, area = (
         found.irfs.classes(found.sample.index[evenly(len(found.sample), 100 if len(curves) > 1 else 1)]),
         curves.sum(1),
     )
-    centres, unit_ns = found.irfs.centres_ns[pixels], instrument.bin_ns * scale
-    early_ns, late_ns = np.multiply(instrument.irf_centre_ns, scale)
-    start_ns = 0.0
-    if centres.min() < early_ns - unit_ns or centres.max() > late_ns + unit_ns:
-        step_ns = bin_ns if bin_ns < unit_ns * (1 + _PERIOD_TOLERANCE) else unit_ns
-        start_ns = round((centres.min() + centres.max() - early_ns - late_ns) / 2 / step_ns) * step_ns
+    start_ns, unit_ns = (
+        start_for(found.timing, found.irfs.centres_ns[pixels], instrument, scale),
+        instrument.bin_ns * scale,
+    )
     placed = _laid(found, model, curves, scale, start_ns)
     width, least = np.ptp(quantiles(placed.irfs[pixels], (0.25, 0.75)), axis=0).min(), _width_limits(instrument)[0]
     if least / _WIDEST_BLUR < width < least and not instrument.gate_ns:

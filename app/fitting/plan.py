@@ -6,7 +6,6 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -22,8 +21,8 @@ from flimfpga.common.errors import InputError
 from flimfpga.common.small import median
 from flimfpga.common.threads import blas_on_one_thread
 from flimfpga.fitting import route
-from flimfpga.fitting.contexts import Contexts
-from flimfpga.fitting.encoding import PEDESTAL, ModelWindows, with_transfer
+from flimfpga.fitting.contexts import Tagged, class_contexts, tag_pixels
+from flimfpga.fitting.encoding import PEDESTAL, ModelWindows, ReadAhead, with_transfer
 from flimfpga.fitting.fractions import fraction_names
 from flimfpga.fitting.fret import with_fret
 from flimfpga.fitting.inputs import Inputs, gather
@@ -69,8 +68,9 @@ class Plan:
         return ModelWindows(self.calibration, self.route, self._binning)
 
     @functools.cached_property
-    def contexts(self) -> Contexts:
-        return Contexts(self.windows)
+    def _codes(self) -> np.ndarray:
+        """Each class's context."""
+        return class_contexts(self.windows, is_list=self.pools and self.pooling is None)
 
     @functools.cached_property
     def model(self) -> Model:
@@ -154,8 +154,8 @@ class Plan:
         return self.model.front_end(background=self._share, min_counts=least, pooling=self.pooling, **settings)
 
     @functools.cached_property
-    def _tagged(self) -> Any:
-        return self.contexts.tagged(self._frame)
+    def _tagged(self) -> Tagged:
+        return tag_pixels(self.windows, self._frame)
 
     @functools.cached_property
     def _first_frame(self) -> Corrected:
@@ -173,7 +173,9 @@ class Plan:
             dark = dark[:1] if (dark == dark[0]).all() else dark
             tags = tags | (self._lasting_flags != 0) * np.uint16(APART) if self._lasting_flags.any() else tags
         words = np.empty((0, len(self.front_end.windows)), np.uint16)
-        return Pixels(words, dark, tagged.context, tags, self.shape, context_by_tag=len(tagged.context) > 1)
+        return Pixels(
+            words, dark, context := tagged.context(self._codes), tags, self.shape, context_by_tag=len(context) > 1
+        )
 
     @functools.cached_property
     def _lasting_flags(self) -> np.ndarray:
@@ -181,21 +183,17 @@ class Plan:
         return self._first_frame.flags & np.uint8(Flag.HOT | Flag.NO_IRF) | self._tagged.flags
 
     @blas_on_one_thread()
-    def prepare(
-        self, part: slice, cube: Cube | None = None, meanwhile: Callable[[], object] | None = None
-    ) -> tuple[Pixels, Known]:
-        """Windows that the host makes for the engine. To be pooled or binned, `part` is whole frames.
-
-        While the other cores read the counts, this one works out the engine's settings, and then runs `meanwhile`.
-        """
-        words, light, variance, flags = self.windows.encode(
-            part, cube or self.calibration.cube, lambda: (self._tagged, self.front_end, meanwhile and meanwhile())
-        )
-        tagged = self._tagged if part == self._frame else self.contexts.tagged(part)
+    def prepare(self, part: slice, cube: Cube | None = None, ahead: ReadAhead | None = None) -> tuple[Pixels, Known]:
+        """Windows that the host makes for the engine. To be pooled or binned, `part` is whole frames."""
+        settle = None if "front_end" in vars(self) else lambda: (self.front_end, self._codes)
+        words, light, variance, flags = self.windows.encode(part, cube or self.calibration.cube, ahead, settle)
+        tagged = self._tagged if part == self._frame else tag_pixels(self.windows, part)
         flags |= tagged.flags
         tags = tagged.tags | (flags != 0) * np.uint16(APART) if flags.any() else tagged.tags
         dark, shape = np.full(1, PEDESTAL << DARK_FRAC, np.int32), self.shape if self.pooling else None
-        pixels = Pixels(words, dark, tagged.context, tags, shape, context_by_tag=len(tagged.context) > 1)
+        pixels = Pixels(
+            words, dark, context := tagged.context(self._codes), tags, shape, context_by_tag=len(context) > 1
+        )
         return pixels, Known(flags, variance, light, pick(self.calibration.irfs.choice, part))
 
     def columns(self, pixels: int) -> Columns:

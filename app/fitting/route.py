@@ -7,13 +7,14 @@ import numpy as np
 
 from flimfpga.calibration.components import lifetimes
 from flimfpga.calibration.corrections import own_windows
-from flimfpga.calibration.likelihood import GATE
+from flimfpga.calibration.likelihood import GATE, SHIFT
 from flimfpga.calibration.model import resolved_ns
 from flimfpga.calibration.result import Calibration
+from flimfpga.calibration.whole import Whole
 from flimfpga.common.errors import InputError
 from flimfpga.fitting.fractions import Unmixer
 from flimfpga.fitting.inputs import Inputs
-from flimfpga.fitting.placement import Placement, place, time_scales
+from flimfpga.fitting.placement import Placement, place, start_for, table_for, time_scales
 from flimfpga.fixed.linear import model_of
 from flimfpga.fixed.model import Model
 from flimfpga.fixed.model_file import load_model, shipped_names
@@ -60,18 +61,33 @@ def _suited(found: Calibration, model: Model, *, raw: bool, any_lifetime: bool) 
     return place(found, model, scales[0], raw=raw) if any_lifetime else reasons[0]
 
 
-def _shipped(inputs: Inputs, found: Calibration, kind: str, *, raw: bool, needed: bool) -> Route | str:
-    timing, named = found.timing, inputs.instrument and inputs.instrument.name
-    wide = found.irfs.pulse[GATE] > timing.window_ns / 5
-    detector = Detector.SPAD if wide else Detector.ICCD if found.given.gated else Detector.TCSPC
+def _shipped_in_order(inputs: Inputs, gate_ns: float, kind: str) -> list[str]:
+    """The likeliest to suit come first."""
+    timing, named = inputs.given.timing, inputs.instrument and inputs.instrument.name
+    wide = gate_ns > timing.window_ns / 5
+    detector = Detector.SPAD if wide else Detector.ICCD if inputs.given.gated else Detector.TCSPC
 
     def unlikeness(each: Instrument) -> tuple:
         return each.name != named, each.detector is not detector, abs(math.log(each.bins / timing.bins))
 
-    names = [
-        name for each in sorted(PRESETS.values(), key=unlikeness) if (name := f"{each.name}-{kind}") in shipped_names()
-    ]
-    reasons = []
+    names = (f"{each.name}-{kind}" for each in sorted(PRESETS.values(), key=unlikeness))
+    return [name for name in names if name in shipped_names()]
+
+
+def likely_windows(inputs: Inputs, whole: Whole) -> tuple[np.ndarray, int] | None:
+    """The table, and the number of windows, that the rest of a calibration will most likely lead to."""
+    timing, model = inputs.given.timing, inputs.model
+    if not isinstance(model, Model):
+        if not (names := _shipped_in_order(inputs, whole.instrument[GATE], model)):
+            return None
+        model = load_model(names[0])
+    scale = next(time_scales(timing, model.instrument, raw=False))
+    start_ns = start_for(timing, whole.irfs.centres_ns + whole.instrument[SHIFT], model.instrument, scale)
+    return table_for(timing, whole.live, model, scale, start_ns)[0], model.windows
+
+
+def _shipped(inputs: Inputs, found: Calibration, kind: str, *, raw: bool, needed: bool) -> Route | str:
+    names, reasons = _shipped_in_order(inputs, found.irfs.pulse[GATE], kind), []
     for any_lifetime in (False, True)[: 1 + needed]:
         for name in names:
             placed = _suited(found, load_model(name), raw=raw, any_lifetime=any_lifetime)

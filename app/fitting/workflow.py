@@ -13,7 +13,6 @@ from flimfpga.analysis.files import imagej
 from flimfpga.analysis.files.labels import as_labels
 from flimfpga.analysis.files.measurement import Measurement
 from flimfpga.analysis.results.maps import Maps
-from flimfpga.calibration.calibrate import calibrate
 from flimfpga.calibration.corrections import Corrector
 from flimfpga.calibration.cube import take
 from flimfpga.calibration.detector import find_clip_level
@@ -152,13 +151,11 @@ def fit(
     inputs = gather(decays, options)
     labels, outlines = (None, None) if roi is None else _labels(roi, inputs)
     try:
-        overview = Overview(found := calibrate(inputs.given))
-        out, record = _fit_pixels(inputs, overview, engine, progress)
-        if math.isfinite(level := _missed_clip_level(found, out)):
+        overview, out, record = _fit_pixels(inputs, engine, progress)
+        if math.isfinite(level := _missed_clip_level(overview.calibration, out)):
             given = dataclasses.replace(inputs.given, cube=dataclasses.replace(inputs.given.cube, clip_level=level))
             inputs = dataclasses.replace(inputs, given=given, notes=(*inputs.notes, clipping_note(level)))
-            overview = Overview(found := calibrate(given))
-            out, record = _fit_pixels(inputs, overview, engine, progress)
+            overview, out, record = _fit_pixels(inputs, engine, progress)
     except NothingToFit as nothing:
         out = pixelwise.without_values(
             nothing.cube, nothing.live, nothing.flag, min_counts, fraction_names(inputs.given.lifetimes)
@@ -166,6 +163,7 @@ def fit(
         record, regions, shown = summary(inputs, None, "none"), [{"label": 1} | summed.NO_VALUES], {}
         record["notes"].append(f"No pixel has a value: {nothing}.")
     else:
+        found = overview.calibration
         by_frame, shown = (-1, found.cube.frame_pixels), dict(overview.extras)
         rows, sums = summed.region_sums(
             inputs,
@@ -216,13 +214,12 @@ def _labels(roi: np.ndarray | str | Path, inputs: Inputs) -> tuple[np.ndarray, i
     return as_labels(image), None
 
 
-def _fit_pixels(
-    inputs: Inputs, overview: Overview, engine: str, progress: Progress | None
-) -> tuple[Columns, dict[str, Any]]:
-    found, run, method = overview.calibration, load_engine(engine), inputs.options.method
+def _fit_pixels(inputs: Inputs, engine: str, progress: Progress | None) -> tuple[Overview, Columns, dict[str, Any]]:
+    found, ahead = pixelwise.calibrate_and_read(inputs)
+    overview, run, method = Overview(found), load_engine(engine), inputs.options.method
     if found.cube.pixels == 1:  # Its one region is the whole of it.
         out = pixelwise.without_values(found.cube, found.axis.live, Flag.TOO_DIM, 0, fraction_names(found.common))
-        return out, summary(inputs, found, "maximum likelihood, as for every lone decay")
+        return overview, out, summary(inputs, found, "maximum likelihood, as for every lone decay")
     if method == "mle" and engine != "cpu":
         raise InputError(f"--method mle runs no network, so it cannot use --engine {engine}; leave out one of them")
     needs_network = method == "network" or engine != "cpu"
@@ -235,9 +232,13 @@ def _fit_pixels(
                 "No shipped network suits these data, so they were fitted by maximum likelihood, which is slower."
                 + " --method network trains one for them, once, as does flimfpga train." * route.trainable(found)
             )
-        return pixelwise.by_likelihood(gatherer, progress), record
+        return overview, pixelwise.by_likelihood(gatherer, progress), record
     plan = Plan(inputs, found, chosen, pools=inputs.pools)
-    return pixelwise.by_network(plan, run, progress, lambda: (plan.summary, overview.prepare())), plan.summary
+    return (
+        overview,
+        pixelwise.by_network(plan, run, ahead, progress, lambda: (plan.summary, overview.prepare())),
+        plan.summary,
+    )
 
 
 def _missed_clip_level(found: Calibration, out: Columns) -> float:

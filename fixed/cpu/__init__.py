@@ -60,24 +60,17 @@ def pool_image(settings: Pooling, windows: np.ndarray, usable: np.ndarray | None
     return _call("pool_image", pool_plainly, settings, windows, usable, tags)
 
 
-def window_sums(
-    words: np.ndarray,
-    table: np.ndarray,
-    count: int,
-    rows: np.ndarray | None = None,
-    meanwhile: Callable[[], object] | None = None,
-) -> np.ndarray:
+def window_sums(words: np.ndarray, table: np.ndarray, count: int, rows: np.ndarray | None = None) -> np.ndarray:
     """`windows.window_sums` of all the `words`, which are uint16 or uint8, or of some `rows` of them, in one pass.
 
     The result is float32 (count + 1, pixels): a plane for each window, and then one of the largest words.
-    `meanwhile` is as for `in_parallel`, but may be left out.
     """
 
     def plain(*_: Any) -> np.ndarray:
         sums, largest = windows.window_sums(words if rows is None else words[rows], table, count)
         return np.ascontiguousarray(np.vstack([sums.T, largest]), np.float32)
 
-    return _call("window_sums", plain, words, table, count, rows, meanwhile)
+    return _call("window_sums", plain, words, table, count, rows)
 
 
 def evaluate(graph: Graph, **inputs: np.ndarray) -> np.ndarray:

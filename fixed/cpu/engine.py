@@ -1,14 +1,13 @@
 """The calls that `__init__.py` describes. They check what the kernels take on trust, and share out the pixels."""
 
 import functools
-from collections.abc import Callable
 
 import numpy as np
 
 from flimfpga.common import memory
 from flimfpga.common.errors import InputError
 from flimfpga.common.simd import BLOCK
-from flimfpga.common.threads import in_parallel
+from flimfpga.common.threads import cores, in_parallel
 from flimfpga.fixed.cpu import kernels
 from flimfpga.fixed.cpu.gather import Terms
 from flimfpga.fixed.cpu.kernels import Estimator, Scratch, Words
@@ -58,13 +57,7 @@ def _planes(count: int, pixels: int) -> np.ndarray:
     return memory.empty((count, (pixels // BLOCK + 1 | 1) * BLOCK), np.int32)
 
 
-def window_sums(
-    words: np.ndarray,
-    table: np.ndarray,
-    count: int,
-    rows: np.ndarray | None = None,
-    meanwhile: Callable[[], object] | None = None,
-) -> np.ndarray:
+def window_sums(words: np.ndarray, table: np.ndarray, count: int, rows: np.ndarray | None = None) -> np.ndarray:
     terms, pixels = Terms.of(table, count, None), len(words if rows is None else rows)
     expect_shape("words", words, (len(words),), table.shape)
     given, planes = _given(terms, np.ascontiguousarray(words)), memory.empty((count + 1, pixels), np.float32)
@@ -79,7 +72,7 @@ def window_sums(
         scratch = Scratch.of(windows=count, codes=len(table))
         kernels.window_sums(*some, part.stop - part.start, scratch, *_from(planes.view(np.int32), part))
 
-    in_parallel(work, pixels, _CHUNK if rows is None else _CHUNK // 4, meanwhile=meanwhile)
+    in_parallel(work, pixels, max(pixels, 1) if cores() == 1 else _CHUNK if rows is None else _CHUNK // 4)
     return planes
 
 

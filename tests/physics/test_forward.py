@@ -28,7 +28,7 @@ def test_decay_matches_the_closed_form_in_windows_shorter_and_longer_than_the_pe
 def test_a_pulse_may_wrap_round_the_window(shift, tau):
     irf = norm.pdf(np.arange(250), 100, 4)
     curves = [decay(tau, irf=curve, bin_ns=0.05, period_ns=12.5) for curve in (irf, np.roll(irf, shift))]
-    np.testing.assert_allclose(curves[1], np.roll(curves[0], shift), atol=1e-4)
+    np.testing.assert_allclose(curves[1], np.roll(curves[0], shift), atol=1e-12)
     assert curves[0].sum() == pytest.approx(1)
 
 
