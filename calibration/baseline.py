@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+from flimfpga.common.small import mean_and_deviation, median
+
 _PULSE_SIGMAS = 8  # How far a pulse stands above the noise of its baseline.
 
 
@@ -21,16 +23,17 @@ def baseline_bins(curve: np.ndarray) -> np.ndarray:
     padded = seen[0] > 1 or seen[-1] < bins - 2
     inner = slice(seen[0] + (seen[0] > 0), seen[-1] + (seen[-1] == bins - 1))
     values = curve[inner].astype(float)
-    smooth = np.pad(np.convolve(values, np.ones(2 * reach + 1), "valid") / (2 * reach + 1), reach, "edge")
+    smooth = np.convolve(values, np.ones(2 * reach + 1), "valid") / (2 * reach + 1)
+    smooth = smooth.take(np.arange(-reach, len(smooth) + reach), mode="clip")
     level, peak = smooth.min(), values.max()
     steps = abs(np.diff(values))[np.maximum(values[1:], values[:-1]) <= level + (peak - level) / 3]
-    noise = max(np.median(steps) if len(steps) else 0, min(abs(curve[seen]).min(), peak / 20) / 2 * (level == 0))
+    noise = max(median(steps) if len(steps) else 0, min(abs(curve[seen]).min(), peak / 20) / 2 * (level == 0))
     slack, ceiling = 0.01 * abs(level) + 1e-6 * abs(peak), (level + peak) / 2
     # The first level is the lowest of many windows, so it lies well under the plateau. Later rounds shed a faint tail.
     for sigmas in 6, 3, 3, 2.5, 2.5:
         quiet = (smooth <= level + sigmas * noise / math.sqrt(2 * reach + 1) + slack) & (values <= ceiling)
         quiet &= values <= level + 6 * noise + slack
-        level, noise = (values[quiet].mean(), values[quiet].std()) if quiet.any() else (level, noise)
+        level, noise = mean_and_deviation(values[quiet]) if quiet.any() else (level, noise)
     if padded:
         found[inner] = quiet & (quiet.mean() > 0.4 and peak - level > _PULSE_SIGMAS * noise)
     else:  # The flank of a pulse that was cropped is no plateau.
@@ -47,7 +50,7 @@ def clean(curve: np.ndarray) -> np.ndarray:
     30 0.0
     """
     quiet, width = curve[baseline_bins(curve)], 2 * _reach(len(curve)) + 1
-    level, noise = (quiet.mean(), quiet.std()) if len(quiet) else (0.0, 0.0)
+    level, noise = mean_and_deviation(quiet) if len(quiet) else (0.0, 0.0)
     above = curve - level
     if not above.max() > _PULSE_SIGMAS * noise:
         return np.zeros(len(curve))

@@ -54,7 +54,8 @@ def pick(values: np.ndarray, index: Index) -> np.ndarray:
         return values
     if isinstance(index, slice) and index.stop <= len(values):
         return values[index]
-    return values[numbers(index) % len(values)]
+    index = numbers(index)
+    return values.take(index if index.max(initial=0) < len(values) else index % len(values))
 
 
 def for_each(values: np.ndarray, pixels: int) -> np.ndarray:

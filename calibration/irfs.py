@@ -75,9 +75,11 @@ class Irfs:
 
     def _changed(self, classes: np.ndarray, params: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         curves, grid = np.empty((len(classes), self.grid.points)), self.grid
+        work = np.empty((3, grid.points))
         for number, each, out in zip(classes, params, curves, strict=True):
-            centre = float(grid.position(self.centres_ns[number]))
-            excite(self.curves[number], centre, self.pulse, each, grid.step_ns, grid.period, out, np.empty_like(out))
+            centre, work[-1, 0] = float(grid.position(self.centres_ns[number])), np.nan
+            excite(self.curves[number], centre, self.pulse, each, grid.step_ns, grid.period, work)
+            out[:] = work[0]
         return curves, self.centres_ns[classes] + params[:, SHIFT]
 
     def refined(self, instrument: np.ndarray) -> "Irfs":

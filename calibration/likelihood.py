@@ -26,6 +26,9 @@ _NUDGE = 1e-5  # for derivatives, in grid steps or in a logarithm
 _ROUNDS = 60
 _CONVERGED = 0.03  # A fall in deviance that is a sixth of a standard deviation.
 
+_ONE_BITS, _ROOT_HALF_BITS = np.sqrt([1, 0.5]).view(np.uint64)
+_MANTISSA, _LOG_2 = np.uint64(52), math.log(2)
+
 _kernel, _borrowing = kernel(forward, irf, **FAST), kernel(forward, irf, **FAST, **BORROWS)
 
 
@@ -57,6 +60,18 @@ class Problem(NamedTuple):
     log_limits: np.ndarray
 
 
+@kernel(inline="always")
+def log(x: float) -> float:
+    """Of a positive number, to nine digits. Unlike the library's, a loop of these is vectorised."""
+    bits = np.float64(x).view(np.uint64)
+    exponent = (bits + _ONE_BITS - _ROOT_HALF_BITS) >> _MANTISSA
+    mantissa = np.uint64(bits + _ONE_BITS - (exponent << _MANTISSA)).view(np.float64)  # from √½ to √2
+    octaves = np.float64(np.int32(exponent) - np.int32(1023))
+    ratio = (mantissa - 1) / (mantissa + 1)
+    square = ratio * ratio
+    return octaves * _LOG_2 + ratio * (2 + square * (2 / 3 + square * (2 / 5 + square * (2 / 7 + square * (2 / 9)))))
+
+
 @_borrowing
 def sample(sampling: Sampling, fine: np.ndarray, out: np.ndarray) -> None:
     starts, points, weights = sampling.starts, sampling.points, sampling.weights
@@ -68,6 +83,12 @@ def sample(sampling: Sampling, fine: np.ndarray, out: np.ndarray) -> None:
 
 
 @_borrowing
+def _add_pulse(area: float, centre: float, params: np.ndarray, step_ns: float, period: float, out: np.ndarray) -> None:
+    sigma = math.exp(params[LOG_SIGMA])
+    add_pulse(area, centre, sigma / step_ns, params[TAIL] / step_ns, params[GATE] / step_ns, period, out)
+
+
+@_borrowing
 def excite(
     given: np.ndarray,
     centre: float,
@@ -75,18 +96,21 @@ def excite(
     params: np.ndarray,
     step_ns: float,
     period: float,
-    out: np.ndarray,
-    spare: np.ndarray,
+    work: np.ndarray,
 ) -> None:
-    """The IRF `given`, with the pulse within it changed from `pulse` to `params`, and shifted."""
-    shaped = given
+    """In `work[0]`: the IRF `given`, with the pulse within it changed from `pulse` to `params`, and shifted.
+
+    `work[1]` is borrowed. `work[-1]` keeps `given` without its pulse, and starts with NaN until it has that.
+    """
+    shaped, bare = given, work[-1]
     if params[LOG_SIGMA] != pulse[LOG_SIGMA] or params[TAIL] != pulse[TAIL] or params[GATE] != pulse[GATE]:
-        shaped = spare
-        _copy(given, spare)
-        for area, each in (1.0, params), (-1.0, pulse):
-            sigma = math.exp(each[LOG_SIGMA])
-            add_pulse(area, centre, sigma / step_ns, each[TAIL] / step_ns, each[GATE] / step_ns, period, shaped)
-    delay(shaped, params[SHIFT] / step_ns, period, out)
+        if math.isnan(bare[0]):
+            _copy(given, bare)
+            _add_pulse(-1.0, centre, pulse, step_ns, period, bare)
+        shaped = work[1]
+        _copy(bare, shaped)
+        _add_pulse(1.0, centre, params, step_ns, period, shaped)
+    delay(shaped, params[SHIFT] / step_ns, period, work[0])
 
 
 @_borrowing
@@ -117,7 +141,7 @@ def respond(sampling: Sampling, irfs: np.ndarray, taus_ns: np.ndarray) -> np.nda
 def _shine(sampling: Sampling, problem: Problem, curve: int, params: np.ndarray, work: np.ndarray) -> None:
     """On the grid: the IRF in `work[0]`, sharpened in [1], all the light in [2], and each component from [4] on."""
     step_ns, period, total = sampling.step_ns, sampling.period, work[2]
-    excite(problem.irfs[curve], problem.centres[curve], problem.pulse, params, step_ns, period, work[0], work[1])
+    excite(problem.irfs[curve], problem.centres[curve], problem.pulse, params, step_ns, period, work)
     _sharpen(work[0], work[1])
     for k in range(len(total)):
         total[k] = params[SCATTER] * problem.light[curve] * work[0, k]
@@ -148,8 +172,9 @@ def _expect(
         dark, flat = params[DARK] * problem.pixels[curve], params[SHARE] * problem.light[curve]
         for k in range(len(row)):
             row[k] += dark * sampling.dark[k] + flat * sampling.flat[k] + problem.known[curve, k]
+        for k in range(len(row)):
             counts, held = problem.counts[curve, k], max(row[k], problem.least[curve, k])
-            surprise = counts * math.log(counts / held) if counts > 0 else 0.0
+            surprise = counts * log(counts / held + 1e-300)
             below = (held - row[k]) * (2 * counts - held - row[k]) / (2 * held)
             total += problem.weights[curve, k] * (held - counts + surprise + below)
     return 2 * total
@@ -178,6 +203,7 @@ def _slopes(
         if free[shape]:
             nudge, before = _NUDGE * (1.0 if shape == LOG_SIGMA else step_ns), params[shape]
             params[shape] += nudge
+            _copy(work[-1], other[-1])
             _shine(sampling, problem, curve, params, other)
             params[shape] = before
             for k in range(size):
@@ -267,11 +293,13 @@ def _maximise(
 ) -> float:
     size, (curves, local), windows = len(vector), problem.places.shape, mean.shape[1]
     low, high = prior[2], prior[3]
-    work = np.empty((curves + 1, 4 + (local - INSTRUMENT) // 2, problem.irfs.shape[1]))
+    work = np.empty((curves + 1, 5 + (local - INSTRUMENT) // 2, problem.irfs.shape[1]))
     slopes, weighted, tried = np.zeros((local, windows)), np.empty(windows), np.zeros_like(mean)
     information, factors, precision = np.empty((size, size)), np.empty((size, size)), np.empty(windows)
     gradient, stiffness, trial, spare = np.empty(size), np.empty(size), np.empty(size), np.empty(size)
     free, own, own_free = np.empty(size, np.bool_), np.empty((curves, local)), np.empty(local, np.bool_)
+    for curve in range(curves):
+        work[curve, -1, 0] = np.nan
     for i in range(size):
         vector[i] = min(max(vector[i], low[i]), high[i])
     best = _expect(sampling, problem, vector, own, work, mean) + _penalty(problem, prior, vector, spare, stiffness)

@@ -21,6 +21,11 @@ def median(values: np.ndarray) -> float:
     return quantile(values, 0.5)
 
 
+def mean_and_deviation(values: np.ndarray) -> tuple[float, float]:
+    away = values - (mean := float(values.sum()) / len(values))
+    return mean, math.sqrt(away @ away / len(values))
+
+
 def medians(rows: np.ndarray) -> np.ndarray:
     """Along the last axis."""
     ordered, count = np.sort(rows), rows.shape[-1]

@@ -106,7 +106,7 @@ class Pixels:
     @property
     def own_contexts(self) -> np.ndarray:
         """`context` with one row a pixel, or a single row for all."""
-        return self.context[self.tags % CLASSES] if self.context_by_tag else self.context
+        return self.context.take(self.tags % CLASSES, 0) if self.context_by_tag else self.context
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from flimfpga.calibration import likelihood
-from flimfpga.calibration.likelihood import BEYOND_LIMITS, factorise, substitute
-from flimfpga.common.compiled import FAST, kernel
+from flimfpga.calibration.likelihood import BEYOND_LIMITS, factorise, log, substitute
+from flimfpga.common.compiled import BORROWS, FAST, kernel
 
 TABLE_ROWS = 192
 _ONE_COST, _TWO_COST = 2.0, 8.0  # In deviance: the prior odds against one and two free lifetimes.
@@ -23,7 +23,7 @@ _MOST = 7  # parameters: the flat light, then the light and the log lifetime of 
 # What each pixel yields, in the order of the maps; then its evidence of a decay, as a deviance.
 AMP, INT, TAU1, TAU2, FRACTION, AMP_SIGMA, TAU1_SIGMA, TAU2_SIGMA, FRACTION_SIGMA, EVIDENCE, OUTPUTS = range(11)
 
-_kernel = kernel(likelihood, **FAST)
+_kernel, _borrowing = kernel(likelihood, **FAST), kernel(likelihood, **FAST, **BORROWS)
 
 
 class Decays(NamedTuple):
@@ -50,7 +50,7 @@ class Decays(NamedTuple):
     components: int
 
 
-@_kernel
+@_borrowing
 def _evaluate(
     decays: Decays, table: np.ndarray, data: np.ndarray, size: int, state: np.ndarray, slopes: np.ndarray
 ) -> float:
@@ -73,13 +73,13 @@ def _evaluate(
         cost += (max(decays.log_limits[0] - params[row + 1], 0.0) / BEYOND_LIMITS) ** 2
     for k in range(len(mean)):
         mean[k] = max(mean[k], 1e-9)
-        cost += 2 * data[2, k] * (mean[k] - data[0, k] * np.log(np.float32(mean[k])))
+        cost += 2 * data[2, k] * (mean[k] - data[0, k] * log(mean[k]))
     for i in range(size):
         cost += state[2, i] * (params[i] - state[1, i]) ** 2
     return cost
 
 
-@_kernel
+@_borrowing
 def _inform(
     decays: Decays, data: np.ndarray, size: int, state: np.ndarray, slopes: np.ndarray, information: np.ndarray
 ) -> None:
@@ -103,7 +103,7 @@ def _inform(
             information[i, i] += BEYOND_LIMITS**-2
 
 
-@_kernel
+@_borrowing
 def _search(
     decays: Decays,
     table: np.ndarray,
@@ -146,7 +146,7 @@ def _search(
     return cost
 
 
-@_kernel
+@_borrowing
 def _variance(factors: np.ndarray, slope: np.ndarray, spare: np.ndarray) -> float:
     for i in range(len(slope)):
         spare[i] = slope[i]
@@ -157,7 +157,7 @@ def _variance(factors: np.ndarray, slope: np.ndarray, spare: np.ndarray) -> floa
     return max(total, 0.0)
 
 
-@_kernel
+@_borrowing
 def _summarise(size: int, state: np.ndarray, factors: np.ndarray, out: np.ndarray) -> None:
     """As `components.lifetimes`, with the variance of the log of tau_amp as its sigma."""
     params, slope = state[0], state[3, :size]
@@ -179,7 +179,7 @@ def _summarise(size: int, state: np.ndarray, factors: np.ndarray, out: np.ndarra
         out[TAU1], out[TAU2], out[FRACTION] = middle - half, middle + half, (middle + half - tau_amp) / (2 * half)
 
 
-@_kernel
+@_borrowing
 def _start(
     state: np.ndarray,
     free: np.ndarray,
@@ -200,16 +200,18 @@ def _start(
 
 
 @_kernel
-def fit_pixels(decays: Decays, windows: np.ndarray, variance: np.ndarray, classes: np.ndarray, out: np.ndarray) -> None:
-    """`windows` are Poisson counts, with the dark `variance` of each pixel's total. `out` is (pixels, OUTPUTS)."""
+def fit_pixels(
+    decays: Decays, chosen: np.ndarray, windows: np.ndarray, variance: np.ndarray, classes: np.ndarray, out: np.ndarray
+) -> None:
+    """`windows` are Poisson counts, with the dark `variance` of each pixel's total. `out` gets the `chosen` rows."""
     count = windows.shape[1]
     data, slopes, state = np.empty((3, count)), np.empty((_MOST + 2, count)), np.zeros((6, _MOST))
     matrices, free, answers = np.empty((2, _MOST, _MOST)), np.empty(_MOST, np.bool_), np.empty((3, OUTPUTS))
     costs, logs, shares = np.empty(3), np.empty(2), np.ones(2)
-    typical = 0.0
+    typical, one, two = 0.0, np.int64(3), np.int64(5)  # parameters. As literals, each would be compiled for.
     for j in range(len(decays.logs)):
         typical += decays.shares[j] * decays.logs[j]
-    for pixel in range(len(windows)):
+    for pixel in chosen:
         table, total, perfect, line = decays.table[classes[pixel]], 0.0, 0.0, 0.0
         for k in range(count):
             total += windows[pixel, k]
@@ -218,16 +220,16 @@ def fit_pixels(decays: Decays, windows: np.ndarray, variance: np.ndarray, classe
             data[1, k] = max(dark, 2.5 * math.sqrt(dark)) + 1e-4 * total * decays.flat[k]
             data[0, k] = max(windows[pixel, k] + data[1, k], 1e-9)
             data[2, k] = 1 / (1 + decays.error[k] * data[0, k])
-            perfect += 2 * data[2, k] * data[0, k] * (1 - np.log(np.float32(data[0, k])))
+            perfect += 2 * data[2, k] * data[0, k] * (1 - log(data[0, k]))
             level = data[1, k] + total * decays.flat[k]
-            line += 2 * data[2, k] * (level - data[0, k] * np.log(np.float32(level)))
+            line += 2 * data[2, k] * (level - data[0, k] * log(level))
         light, flat = total * (1 - decays.flat_share), total * decays.flat_share
 
         logs[0], shares[0], costs[1], costs[2] = typical, 1.0, np.inf, np.inf
         _start(state, free, light, flat, logs[:1], shares, 0.0)
         costs[0] = _search(decays, table, data, free[:3], state, slopes, matrices) + _ONE_COST
         light = max(state[0, 1], 1e-3)
-        _summarise(3, state, matrices[1], answers[0])
+        _summarise(one, state, matrices[1], answers[0])
         if decays.components > 1 and len(decays.logs) > 1:
             size = 1 + 2 * len(decays.logs)
             _start(state, free, light, flat, decays.logs, decays.shares, np.inf)
@@ -248,10 +250,10 @@ def fit_pixels(decays: Decays, windows: np.ndarray, variance: np.ndarray, classe
         # Where noise explains all that is left, two free lifetimes could not earn their cost.
         if decays.components > 1 and min(costs[0], costs[1]) - perfect > count:
             costs[2] = _search(decays, table, data, free[:5], state, slopes, matrices) + _TWO_COST
-            _summarise(5, state, matrices[1], answers[2])
+            _summarise(two, state, matrices[1], answers[2])
         else:
-            _evaluate(decays, table, data, 5, state, slopes)
-            _inform(decays, data, 5, state, slopes, matrices[0])
+            _evaluate(decays, table, data, two, state, slopes)
+            _inform(decays, data, two, state, slopes, matrices[0])
             factorise(matrices[0], free[:5], 1e-7, matrices[1])
 
         least, weights, amp, square, log_int = min(costs[0], costs[1], costs[2]), 0.0, 0.0, 0.0, 0.0

@@ -8,7 +8,7 @@ import numpy as np
 
 from flimfpga.calibration.calibrate import first_look, refine
 from flimfpga.calibration.corrections import Corrected, Corrector, own_windows
-from flimfpga.calibration.cube import Cube
+from flimfpga.calibration.cube import Cube, by_pixel
 from flimfpga.calibration.model import ModelError, resolved_ns
 from flimfpga.calibration.refusals import DECAY_EVIDENCE
 from flimfpga.calibration.result import Calibration
@@ -33,6 +33,7 @@ _PIXEL_ERROR = ModelError(height=0.005, bends=0.03)
 _TRIED, _TRUSTED = (1 / 3, 4.0), (0.45, 2.0)  # Times the limits of the lifetimes that the instrument resolves.
 _INTEGER_LIGHT = 1 << 26  # What the sample's brightest pixel is scaled to, for pooling.
 _READ_AHEAD = range(1 << 22, (1 << 26) + 1)  # Values. Fewer are not worth a thread, nor more the risk of a wrong guess.
+_FITTED_PIXELS = 2048  # at a time
 _DARK_SQUARE = 7  # pixels, over which the light is averaged to be set against the dark's noise
 
 
@@ -178,41 +179,32 @@ def by_likelihood(gatherer: Gatherer, progress: Progress | None = None) -> Colum
         shares=shares,
         components=inputs.options.components,
     )
-    for part in _each(gatherer.parts(), progress):
-        (read, blur), values = gatherer.read(part), out.values[:, part]
-        total = read.windows.sum(1)
-        photons = np.maximum(total, 0) ** 2 / np.maximum(total + read.variance, 1e-9)
-        flags = read.flags | (photons * (1 - decays.flat_share) < max(inputs.options.min_counts, 1)) * np.uint8(
-            Flag.TOO_DIM
+
+    def fit_some(read: Corrected, blur: np.ndarray | None, classes: np.ndarray, columns: Columns, some: slice) -> None:
+        windows, variance, values = (
+            by_pixel(np.ascontiguousarray(read.windows[some].T)),
+            read.variance[some],
+            columns.values[:, some],
         )
-        chosen = np.flatnonzero(flags == 0)
-        fitted = _fit(
-            decays, np.ascontiguousarray(read.windows[chosen]), read.variance[chosen], found.irfs.classes(part)[chosen]
-        )
-        inside = (fitted[:, pixel_mle.AMP] > limits_ns[0] * _TRUSTED[0]) & (
-            fitted[:, pixel_mle.INT] < limits_ns[1] * _TRUSTED[1]
-        )
-        flags[chosen] = np.where(
-            fitted[:, pixel_mle.EVIDENCE] > DECAY_EVIDENCE / 2, ~inside * Flag.OUT_OF_RANGE, Flag.NO_DECAY
-        )
-        good = flags[chosen] == 0
-        values[: Row.PHOTONS] = np.nan
-        values[: Row.PHOTONS, chosen[good]] = fitted[good, : pixel_mle.EVIDENCE].T
+        total = windows @ np.ones(windows.shape[1], np.float32)
+        photons = np.maximum(total, 0) ** 2 / np.maximum(total + variance, 1e-9)
+        dim = photons * (1 - decays.flat_share) < max(inputs.options.min_counts, 1)
+        flags = read.flags[some] | dim * np.uint8(Flag.TOO_DIM)
+        fitted = np.full((len(flags), pixel_mle.OUTPUTS), np.nan, np.float32)
+        pixel_mle.fit_pixels(decays, np.flatnonzero(flags == 0), windows, variance, classes[some], fitted)
+        amp_ns, int_ns, evidence = (fitted[:, at] for at in (pixel_mle.AMP, pixel_mle.INT, pixel_mle.EVIDENCE))
+        inside = (amp_ns > limits_ns[0] * _TRUSTED[0]) & (int_ns < limits_ns[1] * _TRUSTED[1])
+        flags |= ~(evidence > DECAY_EVIDENCE / 2) * np.uint8(Flag.NO_DECAY) | ~inside * np.uint8(Flag.OUT_OF_RANGE)
+        values[: Row.PHOTONS] = np.where(flags, np.nan, fitted.T[: pixel_mle.EVIDENCE])
         if blur is not None:
             for sigma, tau in (Row.TAU_AMP_SIGMA, Row.TAU_AMP), (Row.TAU1_SIGMA, Row.TAU1), (Row.TAU2_SIGMA, Row.TAU2):
-                values[sigma] = np.hypot(values[sigma], values[tau] * blur)
-        values[Row.PHOTONS], values[Row.INTENSITY] = photons, read.total * np.float32(found.noise.scale)
-        out.flags[part] = first_reason(flags)
-    return out
+                values[sigma] = np.sqrt(values[sigma] ** 2 + (values[tau] * blur[some]) ** 2)
+        values[Row.PHOTONS], values[Row.INTENSITY] = photons, read.total[some] * np.float32(found.noise.scale)
+        columns.flags[some] = first_reason(flags)
 
-
-def _fit(decays: pixel_mle.Decays, windows: np.ndarray, variance: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    out = np.empty((len(windows), pixel_mle.OUTPUTS))
-    in_parallel(
-        lambda some: pixel_mle.fit_pixels(decays, windows[some], variance[some], classes[some], out[some]),
-        len(out),
-        2048,
-    )
+    for part in _each(gatherer.parts(), progress):
+        work = functools.partial(fit_some, *gatherer.read(part), found.irfs.classes(part), out[part])
+        in_parallel(work, part.stop - part.start, _FITTED_PIXELS)
     return out
 
 
