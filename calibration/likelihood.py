@@ -23,9 +23,9 @@ SHIFT, LOG_SIGMA, TAIL, GATE, DARK, SHARE, SCATTER, INSTRUMENT = range(8)
 BEYOND_LIMITS = 0.2
 _HEAVY_TAIL = 9.0  # Beyond this cost it grows only as a logarithm, since some dyes truly are that short or long.
 _NUDGE = 1e-5  # for derivatives, in grid steps or in a logarithm
+_DARK_IRF = 1e-13
 _ROUNDS = 60
 _CONVERGED = 0.03  # A fall in deviance that is a sixth of a standard deviation.
-
 _ONE_BITS, _ROOT_HALF_BITS = np.sqrt([1, 0.5]).view(np.uint64)
 _MANTISSA, _LOG_2 = np.uint64(52), math.log(2)
 
@@ -123,6 +123,20 @@ def _sharpen(curve: np.ndarray, out: np.ndarray) -> None:
     out[last] = curve[last] - (curve[last - 1] - 2 * curve[last] + curve[0]) / 12
 
 
+@kernel(inline="always")
+def _lit(irf: np.ndarray) -> np.ndarray:
+    """An IRF of about unit area, without its dark end."""
+    stop = len(irf)
+    while stop > 16:
+        block, light = irf[stop - 16 : stop], 0.0
+        for k in range(16):
+            light += abs(block[k])
+        if light > _DARK_IRF:
+            break
+        stop -= 16
+    return irf[: stop + 1]
+
+
 @_kernel
 def respond(sampling: Sampling, irfs: np.ndarray, taus_ns: np.ndarray) -> np.ndarray:
     """(IRFs, lifetimes, windows): where one count a period falls. A lifetime of 0 is scatter."""
@@ -130,9 +144,10 @@ def respond(sampling: Sampling, irfs: np.ndarray, taus_ns: np.ndarray) -> np.nda
     sharp, fine = np.empty(irfs.shape[1]), np.empty(irfs.shape[1])
     for row in range(len(irfs)):
         _sharpen(irfs[row], sharp)
+        lit = _lit(sharp)
         for column, tau_ns in enumerate(taus_ns):
             if tau_ns:
-                convolve(sharp, tau_ns / sampling.step_ns, 1.0, sampling.period, fine)
+                convolve(lit, tau_ns / sampling.step_ns, 1.0, sampling.period, fine)
             sample(sampling, fine if tau_ns else irfs[row], out[row, column])
     return out
 
@@ -143,11 +158,12 @@ def _shine(sampling: Sampling, problem: Problem, curve: int, params: np.ndarray,
     step_ns, period, total = sampling.step_ns, sampling.period, work[2]
     excite(problem.irfs[curve], problem.centres[curve], problem.pulse, params, step_ns, period, work)
     _sharpen(work[0], work[1])
+    lit = _lit(work[1])
     for k in range(len(total)):
         total[k] = params[SCATTER] * problem.light[curve] * work[0, k]
     for row in range(INSTRUMENT, len(params), 2):
         part, light = work[4 + (row - INSTRUMENT) // 2], params[row]
-        convolve(work[1], math.exp(params[row + 1]) / step_ns, 1.0, period, part)
+        convolve(lit, math.exp(params[row + 1]) / step_ns, 1.0, period, part)
         for k in range(len(total)):
             total[k] += light * part[k]
 
@@ -193,6 +209,7 @@ def _slopes(
 ) -> None:
     """How one decay's windows change with each of its free parameters. `work` is as `_shine` left it."""
     step_ns, total, change, size = sampling.step_ns, work[2], work[3], work.shape[1]
+    lit = _lit(work[1])
     if free[SHIFT]:
         for k in range(-2, 2):
             change[k] = (8 * (total[k - 1] - total[k + 1]) - total[k - 2] + total[k + 2]) / (12 * step_ns)
@@ -217,7 +234,7 @@ def _slopes(
     for row in range(INSTRUMENT, len(params), 2):
         sample(sampling, work[4 + (row - INSTRUMENT) // 2], out[row])
         if free[row + 1]:
-            convolve(work[1], math.exp(params[row + 1] + _NUDGE) / step_ns, 1.0, sampling.period, change)
+            convolve(lit, math.exp(params[row + 1] + _NUDGE) / step_ns, 1.0, sampling.period, change)
             sample(sampling, change, out[row + 1])
             for k in range(out.shape[1]):
                 out[row + 1, k] = (out[row + 1, k] - out[row, k]) * (params[row] / _NUDGE)
@@ -252,10 +269,17 @@ def factorise(information: np.ndarray, free: np.ndarray, damping: float, out: np
     for pivot in range(size):
         if free[pivot]:
             inverse = out[pivot, pivot] = 1 / max(out[pivot, pivot], 1e-12 * information[pivot, pivot])
-            for i in range(size - 1, pivot, -1):
+            # The rows that this pivot touches lie just below it and at the end, with a gap between them.
+            near = far = max(size - INSTRUMENT, pivot + 1)
+            while near > pivot + 1 and not out[near - 1, pivot]:
+                near -= 1
+            for counted in range(size - 1 - (far - near), pivot, -1):
+                i = counted if counted < near else counted + far - near
                 if out[i, pivot]:
                     factor = out[i, pivot] * inverse
-                    for j in range(pivot + 1, i + 1):
+                    for j in range(pivot + 1, min(i + 1, near)):
+                        out[i, j] -= factor * out[j, pivot]
+                    for j in range(far, i + 1):
                         out[i, j] -= factor * out[j, pivot]
                     out[i, pivot] = factor
 

@@ -11,13 +11,13 @@ import numpy as np
 from flimfpga.calibration.axis import Axis
 from flimfpga.calibration.likelihood import DARK, GATE, INSTRUMENT, LOG_SIGMA, SHARE, TAIL, Problem, maximise_each
 from flimfpga.common.compiled import kernel
-from flimfpga.common.threads import in_parallel
+from flimfpga.common.threads import cores, in_parallel
 from flimfpga.physics.instrument import Range
 
 _ERRORS_IN_A_ROW = 12  # Windows that share one error, so that together they are no more evidence than one.
 _DEPTH = 3e-4  # Afterpulses and the IRF's own tail hide whatever is this far below a decay's peak.
 _OFFSET_DRIFT = 0.3  # Of its read noise: how far a camera's offset wanders during a scan, in all pixels alike.
-_PROBLEMS_A_CALL = 16
+_PROBLEMS_A_CALL = 6, 64
 _HARD_LIMITS = 1 / 8, 4.0  # No lifetime goes further than these times the limits that the instrument resolves.
 
 
@@ -311,7 +311,7 @@ def fit(
         problem = Problem(*rows, sums.pulse, places, limits)  # type: ignore[call-arg]
         maximise_each(axis.sampling, problem, priors[part], vectors[part], mean[part], covariance[part], cost[part])
 
-    in_parallel(work, problems, _PROBLEMS_A_CALL)
+    in_parallel(work, problems, min(max(-(-problems // (2 * cores())), _PROBLEMS_A_CALL[0]), _PROBLEMS_A_CALL[1]))
     own = vectors.take(places, 1)
     return Fits(
         sums=sums,

@@ -13,9 +13,11 @@ from numpy.typing import ArrayLike
 from flimfpga.common.compiled import BORROWS, kernel
 
 _1, _2, _3, _4 = np.arange(1, 5, dtype=np.uint64)  # Unsigned indices need no check for negative ones.
+_NOTHING = 1e-30  # Subnormal numbers are slow.
+_kernel = kernel(error_model="numpy", fastmath={"contract"}, **BORROWS)
 
 
-@kernel(error_model="numpy")
+@_kernel
 def _segment(length_ns: float, tau_ns: float) -> tuple[float, float, float]:
     """Over one straight piece of IRF: what remains of earlier light, and the weights of its start and its end."""
     x = length_ns / tau_ns
@@ -23,18 +25,46 @@ def _segment(length_ns: float, tau_ns: float) -> tuple[float, float, float]:
     return 1 - lost, lost / x - (1 - lost), 1 - lost / x
 
 
-@kernel(error_model="numpy", fastmath={"contract"}, **BORROWS)
+@_kernel
+def _add_fading(level: float, remains: float, out: np.ndarray) -> None:
+    twice = remains * remains
+    for group in range(len(out) // 4):
+        if abs(level) < _NOTHING:
+            return
+        k, later = np.uint64(4 * group), level * twice
+        out[k] += level
+        out[k + _1] += level * remains
+        out[k + _2] += later
+        out[k + _3] += later * remains
+        level *= twice * twice
+    for at in range(len(out) - len(out) % 4, len(out)):
+        out[at] += level
+        level *= remains
+
+
+@_kernel
+def _fade(remains: float, out: np.ndarray) -> None:
+    """Go on from the first value, doubling what is done at each step."""
+    done = 1
+    while done < len(out):
+        rest = out[done:]
+        for k in range(min(done, len(rest))):
+            rest[k] = out[k] * remains
+        done, remains = 2 * done, remains * remains * (remains > _NOTHING)
+
+
+@_kernel
 def convolve(excitation: np.ndarray, tau_ns: float, bin_ns: float, period_ns: float, out: np.ndarray) -> None:
     """Fill `out` with one component's steady-state decay. Over a whole period it sums to what `excitation` does.
 
-    `excitation` is an IRF passed through `sharpen`. The window may be shorter or longer than the period, which need not
-    be a whole number of bins; an infinite period means a single pulse.
+    `excitation` is an IRF passed through `sharpen`; if it is shorter than `out`, the rest is dark. The window may be
+    shorter or longer than the period, which need not be a whole number of bins; an infinite period means one pulse.
     """
-    bins = len(excitation)
+    bins, lit = len(out), len(excitation)
     remains, start, end = _segment(bin_ns, tau_ns)
     twice, out[0], level = remains * remains, 0.0, 0.0
     # Four steps at a time, so that only one product in four waits for the one before.
-    for group in range((bins - 1) // 4):
+    for group in range((lit - 1) // 4):
         k = np.uint64(4 * group)
         a, b, c, d, e = excitation[k], excitation[k + _1], excitation[k + _2], excitation[k + _3], excitation[k + _4]
         first, third = start * a + end * b, start * c + end * d
@@ -42,29 +72,18 @@ def convolve(excitation: np.ndarray, tau_ns: float, bin_ns: float, period_ns: fl
         out[k + _1], out[k + _2] = level * remains + first, level * twice + second
         out[k + _3] = out[k + _2] * remains + third
         out[k + _4] = level = level * (twice * twice) + (second * twice + fourth)
-    for at in range(bins - (bins - 1) % 4, bins):
+    for at in range(lit - (lit - 1) % 4, lit):
         out[at] = out[at - 1] * remains + start * excitation[at - 1] + end * excitation[at]
-    if period_ns > 1e9:
-        return
-    last = min(bins, math.ceil(period_ns / bin_ns - 0.01)) - 1
-    gap_ns = period_ns - last * bin_ns
-    gap_remains, start, end = _segment(gap_ns, tau_ns)
-    level = out[last] * gap_remains
-    if gap_ns < 3 * bin_ns:  # Across a longer gap the IRF is unknown, and taken as dark.
-        level += start * excitation[last] + end * excitation[0]
-    level /= -math.expm1(-period_ns / tau_ns)
-    for group in range(bins // 4):
-        k, later = np.uint64(4 * group), level * twice
-        out[k] += level
-        out[k + _1] += level * remains
-        out[k + _2] += later
-        out[k + _3] += later * remains
-        level *= twice * twice
-        if abs(level) < 1e-30:  # Subnormal numbers are slow.
-            return
-    for at in range(bins - bins % 4, bins):
-        out[at] += level
-        level *= remains
+    if period_ns <= 1e9:
+        last = min(bins, math.ceil(period_ns / bin_ns - 0.01)) - 1
+        known = min(last, lit - 1)
+        gap_ns = period_ns - last * bin_ns
+        level = out[known] * math.exp((known * bin_ns - period_ns) / tau_ns)
+        if gap_ns < 3 * bin_ns:  # Across a longer gap the IRF is unknown, and taken as dark.
+            _, start, end = _segment(gap_ns, tau_ns)
+            level += start * excitation[known] * (known == last) + end * excitation[0]
+        _add_fading(level / -math.expm1(-period_ns / tau_ns), remains, out[:lit])
+    _fade(remains, out[lit - 1 :])
 
 
 def sharpen(irf: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from flimfpga.fixed.cpu.program import compile_graph
 from flimfpga.fixed.front_end import FrontEnd
 from flimfpga.fixed.graph import Graph
 from flimfpga.fixed.model import Model
-from flimfpga.fixed.pixels import ABSENT, DARK_MAX, Pixels, Results, expect_shape, expect_within
+from flimfpga.fixed.pixels import ABSENT, CLASSES, DARK_MAX, Pixels, Results, expect_shape, expect_within
 from flimfpga.fixed.steps import flatten
 from flimfpga.physics.simulator import WORD_MAX
 from flimfpga.pooling.cpu import pool as pool_image
@@ -106,10 +106,12 @@ def run(model: Model, front_end: FrontEnd, pixels: Pixels) -> Results:
 
     def work(frame: Pixels, filled: Results, shares: np.ndarray | None, part: slice) -> None:
         some, found = frame[part], filled[part]
-        context = some.context if len(some.context) == 1 else some.own_contexts
-        context = _checked("context", context, format.low, format.high, np.int16)
+        context, chosen = _checked("context", some.context, format.low, format.high, np.int16), _IN_ORDER
+        if some.context_by_tag and len(pixels.context) > 1:
+            tags = np.broadcast_to(some.tags % CLASSES, len(some))
+            chosen = _checked("tags", tags, 0, len(context) - 1, np.int64)
         contexts = len(context) if len(pixels.context) > 1 else program.reads_constants
-        estimator = Estimator(program, context, contexts, model.context_size)
+        estimator = Estimator(program, context, contexts, model.context_size, chosen)
         scratch = Scratch.of(rows=program.rows, windows=model.windows, codes=max(terms.columns, model.context_size))
         found.codes[:, graph.output.size :] = ABSENT
         if shares is None:

@@ -60,12 +60,16 @@ class Words(NamedTuple):
 
 
 class Estimator(NamedTuple):
-    """The network, with `contexts` rows of `width` codes for it to read: 0, 1 or one a pixel."""
+    """The network, with `contexts` rows of `width` codes for it to read: 0, 1 or one a pixel.
+
+    Unless `chosen` begins with −1, it says which row of `context` each pixel reads.
+    """
 
     program: Program
     context: np.ndarray
     contexts: int
     width: int
+    chosen: np.ndarray
 
 
 @contextlib.contextmanager
@@ -130,10 +134,12 @@ def _estimate(
         brightness = (light - settings.brightness_offset).clip(settings.least_brightness, settings.most_brightness)
         (memory + program.inputs[1]).store(brightness)
         with when(estimator.contexts, "!=", 0):
-            spare = scratch.spare.view(types.int16)
-            blocks.load(
-                estimator.context, estimator.contexts, first, estimator.width, spare, memory + program.inputs[2]
-            )
+            spare, rows, width = scratch.spare.view(types.int16), memory + program.inputs[2], estimator.width
+            with when(estimator.chosen[0], "<", 0):
+                blocks.load(estimator.context, estimator.contexts, first, width, spare, rows)
+            with when(estimator.chosen[0], ">=", 0):
+                blocks.collect(estimator.context, width, estimator.chosen + first, count, spare)
+                blocks.load(spare, count.like(BLOCK + SQUARE), count.like(0), width, spare, rows)
 
     def after(first: Value, count: Value, memory: Pointer) -> None:
         blocks.unload(program, memory, count, count.like(len(Output)), codes + first * len(Output))
