@@ -10,7 +10,6 @@ from flimfpga.calibration import cube as cubes
 from flimfpga.calibration import hot
 from flimfpga.calibration.axis import Axis
 from flimfpga.calibration.cube import (
-    CHUNK,
     RUN,
     TILE,
     Cube,
@@ -28,8 +27,9 @@ from flimfpga.calibration.hot import Meters, meters, own_levels
 from flimfpga.calibration.irfs import MISSING
 from flimfpga.calibration.result import Calibration
 from flimfpga.calibration.sample import Sample
+from flimfpga.common import threads
 from flimfpga.common.compiled import BORROWS, FAST, kernel
-from flimfpga.common.threads import in_parallel
+from flimfpga.common.threads import claim, on_every_core
 from flimfpga.fixed.pixels import Flag
 
 _WINDOWS = 16, 24  # For one IRF, and for IRFs that lie apart.
@@ -85,7 +85,7 @@ def new_tile(job: Correction) -> np.ndarray:
     return np.empty((len(job.shape) + _MORE_ROWS, TILE), np.float32)
 
 
-@kernel(cubes, hot, **FAST, **BORROWS)
+@kernel(cubes, threads, hot, **FAST, **BORROWS)
 def correct(
     job: Correction, sums: np.ndarray, first: int, tile: np.ndarray, variance: np.ndarray, faults: np.ndarray
 ) -> None:
@@ -136,14 +136,17 @@ def correct(
     blank_flagged(tile[:windows], faults)
 
 
-@kernel(cubes, hot, **FAST)
-def _correct_in_place(job: Correction, planes: np.ndarray, out: tuple, start: int, stop: int) -> None:
+@kernel(cubes, threads, hot, **FAST)
+def _correct_in_place(job: Correction, planes: np.ndarray, out: tuple, cursor: np.ndarray) -> None:
     (darks, variances, flags), tile = out, new_tile(job)
-    for first in range(start, stop, TILE):
-        last = min(first + TILE, stop)
-        correct(job, planes, first, tile, variances[first:last], flags[first:last])
-        put_back(tile, last - first, planes, first)
-        put_back(tile[len(planes) :], last - first, darks, first)
+    start, stop = claim(cursor, len(flags))
+    while start < stop:
+        for first in range(start, stop, TILE):
+            last = min(first + TILE, stop)
+            correct(job, planes, first, tile, variances[first:last], flags[first:last])
+            put_back(tile, last - first, planes, first)
+            put_back(tile[len(planes) :], last - first, darks, first)
+        start, stop = claim(cursor, len(flags))
 
 
 @dataclass(frozen=True, eq=False)
@@ -234,7 +237,7 @@ class Corrector:
             np.empty(count, np.float32),
             np.empty(count, np.uint8),
         )
-        in_parallel(lambda part: _correct_in_place(job, planes, out, part.start, part.stop), count, CHUNK)
+        on_every_core(functools.partial(_correct_in_place, job, planes, out), count)
         return Corrected(planes[:-1].T, planes[-1], darks[0], variances, flags)
 
 

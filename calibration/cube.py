@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flimfpga.common import threads
 from flimfpga.common.compiled import BORROWS, FAST, kernel
 from flimfpga.common.small import runs_of
-from flimfpga.common.threads import in_parallel
+from flimfpga.common.threads import claim, in_parallel, on_every_core
 from flimfpga.fixed.cpu import window_sums
 from flimfpga.fixed.front_end import undo_pile_up
 from flimfpga.fixed.pixels import Flag
@@ -20,7 +21,6 @@ Index = slice | np.ndarray  # Pixels, numbered through every axis but time.
 RUN = 8  # Samples are runs of this many pixels, which are quick to read and show each pixel's neighbours.
 _CHUNK_VALUES = 1 << 19  # Small enough to stay in the cache.
 _MOST_PLAIN_BINS = 1 << 15  # Their sum fits 32 bits.
-CHUNK = 32_768  # pixels a call
 TILE = 256 + 16  # Pixels whose windows stay in the first cache. At a power of two they would evict each other.
 _CLIPPED, _BROKEN = np.uint8(Flag.CLIPPED), np.uint8(Flag.TOO_DIM)
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
@@ -146,13 +146,17 @@ def put_back(tile: np.ndarray, count: int, planes: np.ndarray, first: int) -> No
             target[pixel] = row[pixel]
 
 
-@kernel(**FAST)
-def _to_signals(levels: Levels, planes: np.ndarray, flags: np.ndarray, start: int, stop: int) -> None:
+@kernel(threads, **FAST)
+def _to_signals(levels: Levels, planes: np.ndarray, flags: np.ndarray, cursor: np.ndarray) -> None:
     tile = np.empty((len(planes) + 1, TILE), np.float32)
-    for first in range(start, stop, TILE):
-        faults = flags[first : min(first + TILE, stop)]
-        to_signal(levels, planes, first, tile, faults)
-        put_back(tile, len(faults), planes, first)
+    start, stop = claim(cursor, len(flags))
+    while start < stop:
+        for first in range(start, stop, TILE):
+            last = min(first + TILE, stop)
+            faults = flags[first:last]
+            to_signal(levels, planes, first, tile, faults)
+            put_back(tile, len(faults), planes, first)
+        start, stop = claim(cursor, len(flags))
 
 
 @kernel(inline="always")
@@ -276,5 +280,5 @@ class Cube:
         """The `sums`, which are used up if they are given, above the dark level and over `scale`."""
         out = Signal(self.sums(index, table) if sums is None else sums, np.empty(size_of(index), np.uint8))
         levels = self.levels(index, widths_of(table, len(out.planes) - 1), scale)
-        in_parallel(lambda part: _to_signals(levels, *out, part.start, part.stop), len(out.flags), CHUNK)
+        on_every_core(functools.partial(_to_signals, levels, *out), len(out.flags))
         return out

@@ -255,6 +255,10 @@ class Pointer:
         for part, register in enumerate(row.parts):
             builder.store(builder.trunc(register, kind), self.at(part * LANES, kind), align=1)
 
+    def fetch_and_add(self, step: int) -> Value:
+        """The 64-bit integer here, which then grows by `step` before any other thread can read it."""
+        return Value(self._builder, [self._builder.atomic_rmw("add", self._address, _I64(step), "monotonic")])
+
     def copy_to(self, target: "Pointer", count: Value) -> None:
         cgutils.raw_memcpy(self._builder, target._address, self._address, count.parts[0], self.element_bytes)
 

@@ -1,74 +1,132 @@
-"""Shares work among the cores."""
+"""Shares work among the cores.
+
+No thread outlives a call, so a program may fork or call these from many threads, which Numba's own `parallel` does not
+allow everywhere. A call from within some work stays on its thread.
+"""
 
 import functools
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numba
+import numpy as np
+from numba.extending import intrinsic
 from threadpoolctl import ThreadpoolController
 
-_Main = TypeVar("_Main")
-_Side = TypeVar("_Side")
-_sharing = threading.local()
+SHARE = 4096  # Pixels that a thread claims at a time. Fewer would be done before another thread had started.
+
+_Kernels = TypeVar("_Kernels")
+_Python = TypeVar("_Python")
+
+
+class _Sharing(threading.local):
+    busy = False
+    waiting: Callable[[], None] | None = None
+
+
+_sharing = _Sharing()
 
 
 def cores() -> int:
     """That this thread may use: one, if it is already doing its share of some work."""
-    return 1 if getattr(_sharing, "busy", False) else numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+    return 1 if _sharing.busy else numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
 
 
-def in_parallel(
-    work: Callable[[slice], object], count: int, chunk: int, *, meanwhile: Callable[[], object] | None = None
-) -> None:
-    """Call `work` on slices of at most `chunk` that cover `count` items, on every core that this process may use.
+def _on_threads(work: Callable[[], object], threads: int, first: Callable[[], None] | None = None) -> None:
+    """This thread is one of them, and runs `first` while the others start."""
+    failures, was_busy = list[BaseException](), _sharing.busy
 
-    `work` should release the GIL. No thread outlives the call, so a program may fork or call this from many threads,
-    which Numba's own `parallel` does not allow everywhere. A call from within `work` stays on its thread.
-
-    The calling thread runs `meanwhile` before it joins in. Each slice then waits for the GIL, so few are best.
-    """
-    if count <= chunk and not meanwhile:
-        if count:
-            work(slice(0, count))
-        return
-    waiting, failures = deque(slice(at, min(at + chunk, count)) for at in range(0, count, chunk)), list[BaseException]()
-
-    def drain(first: Callable[[], object] | None = None) -> None:
-        was_busy = getattr(_sharing, "busy", False)
+    def share(first: Callable[[], None] | None = None) -> None:
         try:
             if first:
                 first()
-            _sharing.busy = was_busy or bool(helpers)
-            while True:
-                try:
-                    part = waiting.popleft()
-                except IndexError:
-                    return
-                work(part)
+            _sharing.busy = was_busy or threads > 1
+            work()
         except BaseException as failure:  # noqa: BLE001  (it is raised below, on the calling thread)
             failures.append(failure)
-            waiting.clear()  # After an error or Ctrl-C, the others stop too.
         finally:
             _sharing.busy = was_busy
 
-    helpers = [threading.Thread(target=drain) for _ in range(min(cores(), len(waiting) + bool(meanwhile)) - 1)]
+    helpers = [threading.Thread(target=share) for _ in range(threads - 1)]
     for helper in helpers:
         helper.start()
-    drain(meanwhile)
+    share(first)
     for helper in helpers:
         helper.join()
     if failures:
         raise failures[0]
 
 
-def together(main: Callable[[], _Main], side: Callable[[], _Side]) -> tuple[_Main, _Side]:
-    """The results of both. `side` gets one thread of its own, so one of the two should mostly release the GIL."""
-    mains, sides = list[_Main](), list[_Side]()
-    in_parallel(lambda _: sides.append(side()), 1, 1, meanwhile=lambda: mains.append(main()))
-    return mains[0], sides[0]
+def in_parallel(work: Callable[[slice], object], count: int, chunk: int) -> None:
+    """Call `work`, which should release the GIL, on slices of at most `chunk` that cover `count` items."""
+    waiting = deque(slice(start, min(start + chunk, count)) for start in range(0, count, chunk))
+
+    def drain() -> None:
+        try:
+            while True:
+                try:
+                    part = waiting.popleft()
+                except IndexError:
+                    return
+                work(part)
+        finally:
+            waiting.clear()  # After an error or Ctrl-C, the others stop too.
+
+    _on_threads(drain, min(cores(), len(waiting)))
+
+
+@intrinsic
+def _fetch_and_add(_: Any, cursor: Any, step: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: list[Any]) -> Any:
+        place = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        return builder.atomic_rmw("add", place, arguments[1], "monotonic")
+
+    return numba.int64(cursor, numba.int64), generate
+
+
+@numba.njit(inline="always")
+def claim(cursor: np.ndarray, pixels: int) -> tuple[int, int]:
+    """In a kernel: the start and the stop of some `pixels` that no other thread will be given; at the end, of none."""
+    start = _fetch_and_add(cursor, SHARE)
+    return start, min(start + SHARE, pixels)
+
+
+def on_every_core(kernel: Callable[[np.ndarray], object], pixels: int) -> None:
+    """Give each thread the same cursor, from which its `kernel` is to `claim` pixels until there are none left.
+
+    Unlike `in_parallel` this needs the GIL only to start, so it goes at full speed `beside` Python.
+    """
+    cursor, threads = np.zeros(1, np.int64), min(cores(), pixels // SHARE)
+    if threads < 2:
+        kernel(cursor)
+        return
+    waiting, _sharing.waiting = _sharing.waiting, None
+    _on_threads(lambda: kernel(cursor), threads, waiting)
+
+
+def beside(kernels: Callable[[], _Kernels], python: Callable[[], _Python]) -> tuple[_Kernels, _Python]:
+    """The results of both. This thread runs `python` while the others begin the first work `on_every_core`, if any."""
+    outcome: list[Any] = []
+
+    def run() -> None:
+        try:
+            outcome.append(python())
+        except Exception as failure:  # noqa: BLE001  (it is raised below, where the kernels' caller cannot catch it)
+            outcome.append(failure)
+
+    outer, _sharing.waiting = _sharing.waiting, run
+    try:
+        result = kernels()
+    finally:
+        _sharing.waiting = outer
+    if not outcome:
+        return result, python()
+    if isinstance(outcome[0], Exception):
+        raise outcome[0]
+    return result, outcome[0]
 
 
 class _Blas:

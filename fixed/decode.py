@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flimfpga.common import threads
 from flimfpga.common.compiled import kernel
 from flimfpga.common.errors import InputError
-from flimfpga.common.threads import in_parallel
+from flimfpga.common.threads import claim, on_every_core
 from flimfpga.fixed import pixels
 from flimfpga.fixed.pixels import ABSENT, DARK_FRAC, OCTAVE_BITS, RESULT, SIGMA_UNIT, Output, Results
 
-_CHUNK = 32_768
 _BLOCK = 512  # pixels, whose rows stay in the first cache from the look-ups to the arithmetic
 _LOW, _HIGH, _STEP = RESULT.low, RESULT.high, np.float32(RESULT.step)
 _OCTAVES = 32 << OCTAVE_BITS  # Either side of 1, which is more than any count or error needs.
@@ -61,11 +61,11 @@ def _tables() -> tuple[np.ndarray, np.ndarray]:
 
 
 @kernel(pixels, error_model="numpy")
-def _decode(results: tuple, tables: tuple, per_total: np.float32, first: int, out: np.ndarray) -> None:
+def _decode_some(results: tuple, tables: tuple, per_total: np.float32, out: tuple, first: int, last: int) -> None:
     (codes, total, flags, pooled, blur_codes), (exponentials, powers) = results, tables
     rows, blur = np.empty((_PHOTONS + 1, _BLOCK), np.float32), np.empty(_BLOCK, np.float32)
-    for start in range(0, len(flags), _BLOCK):
-        count = min(_BLOCK, len(flags) - start)
+    for start in range(first, last, _BLOCK):
+        count = min(_BLOCK, last - start)
         for pixel in range(count):
             at = np.uint64(start + pixel)
             keep = _NAN if flags[at] else _ONE
@@ -86,8 +86,17 @@ def _decode(results: tuple, tables: tuple, per_total: np.float32, first: int, ou
                 own = _SIGMA_UNIT * rows[sigma, pixel]
                 rows[sigma, pixel] = rows[tau, pixel] * np.sqrt(own * own + blur[pixel] * blur[pixel])
         for row in range(len(out)):
+            target = out[row][start:]
             for pixel in range(count):
-                out[row, np.uint64(first + start + pixel)] = rows[row, pixel]
+                target[pixel] = rows[row, pixel]
+
+
+@kernel(pixels, threads)
+def _decode(results: tuple, tables: tuple, per_total: np.float32, out: tuple, cursor: np.ndarray) -> None:
+    start, stop = claim(cursor, len(out[0]))
+    while start < stop:
+        _decode_some(results, tables, per_total, out, start, stop)
+        start, stop = claim(cursor, len(out[0]))
 
 
 def decode(results: Results, out: np.ndarray | None = None, *, count_total: float = 1 << DARK_FRAC) -> Decoded:
@@ -108,10 +117,6 @@ def decode(results: Results, out: np.ndarray | None = None, *, count_total: floa
     shapes = [values.shape for values in vars(results).values()]
     if shapes != [(count, len(Output)), *[(count,)] * 4] or maps.shape != (rows, count):
         raise InputError(f"cannot decode codes of {results.codes.shape} with {count} flags into {maps.shape}")
-    tables, per_total = _tables(), np.float32(1 / count_total)
-
-    def work(part: slice) -> None:
-        _decode(tuple(vars(results[part]).values()), tables, per_total, part.start, maps)
-
-    in_parallel(work, count, _CHUNK)
+    given = tuple(vars(results).values()), _tables(), np.float32(1 / count_total), tuple(maps)
+    on_every_core(functools.partial(_decode, *given), count)
     return Decoded(*maps)

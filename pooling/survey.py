@@ -6,7 +6,6 @@ still come from its own neighbourhood.
 
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 
 from flimfpga.common.compiled import FAST, kernel
@@ -24,6 +23,7 @@ _NOISE_ALONE = np.array([1, _NEAR, _FAR, _NEAR, 0, _NEAR**2, 0, 0, 1])
 # A pair's weight halves at these counts and this share of the typical light: a dark medium is not the sample.
 _DIM_COUNTS, _DIM_SHARE = 3.0, 0.15
 _PIXELS, _COUNTS, _SHAPE, _TAGS = range(4)  # What a block sums over its usable pixels.
+_NO_COUNTS = np.float32(1e-6)
 _PRIOR_PAIRS = 8.0  # Of pure noise, which is what a scale without pairs then shows.
 # Over these ranges an image fades into a list. The spread is about that of the log of the lifetime.
 _CLEAR_EXCESS, _WIDE_SPREAD, _STEADY_GROWTH = (1.0, 3.0), (0.06, 0.12), (1.3, 1.8)
@@ -68,39 +68,50 @@ def places(frames: int, height: int, width: int) -> np.ndarray:
     return np.where((y < height) & (x < width), (frame * height + y) * width + x, -1)
 
 
-@numba.njit(inline="always")
-def _add_pair(one: np.ndarray, other: np.ndarray, dark_variance: float, dim_counts: float, sums: np.ndarray) -> None:
-    pixels, counts, pixels2, counts2 = one[_PIXELS], one[_COUNTS], other[_PIXELS], other[_COUNTS]
-    dark = dark_variance * (pixels / counts**2 + pixels2 / counts2**2)
-    precision = 1 / (1 / counts + 1 / counts2 + dark)
-    shape = one[_SHAPE] / counts - other[_SHAPE] / counts2
-    light = 2 * (counts * pixels2 - counts2 * pixels) / (counts * pixels2 + counts2 * pixels)
-    a, b = precision * shape**2, precision * light**2
-    strong, both = a / (a + _FAR_KNEE), precision * shape * light / np.sqrt((a + _KNEE) * (b + _KNEE))
-    a, b = a / (a + _KNEE), b / (b + _KNEE)
-    weight = precision / (precision + _DIM_COUNTS + dim_counts * pixels)
-    for k, value in enumerate((1.0, a, strong, b, both, a * b, weight, precision * dark, np.sqrt(np.sqrt(precision)))):
-        sums[k] += weight * value
+@kernel(**FAST)
+def _add_pairs(one: tuple, other: tuple, adjoin: np.ndarray, terms: np.ndarray, sums: np.ndarray) -> None:
+    """Of blocks with `other` ones, where they `adjoin`. The loop has no branch, so it is vectorised."""
+    dark_variance, dim_counts, tag_reach, knee, far_knee, least = terms
+    zero, unit, two = np.float32(0), np.float32(1), np.float32(2)
+    pairs = near = far = lights = together = products = weights = darks = roots = zero
+    for k in range(len(other[0])):
+        pixels, pixels2, counts, counts2 = one[_PIXELS][k], other[_PIXELS][k], one[_COUNTS][k], other[_COUNTS][k]
+        alike = abs(one[_TAGS][k] * pixels2 - other[_TAGS][k] * pixels) <= tag_reach * pixels * pixels2
+        used = adjoin[k] & alike & (counts > _NO_COUNTS) & (counts2 > _NO_COUNTS)
+        inverse, inverse2 = unit / (counts if used else unit), unit / (counts2 if used else unit)
+        dark = dark_variance * (pixels * inverse * inverse + pixels2 * inverse2 * inverse2)
+        precision = unit / (inverse + inverse2 + dark)
+        shape = one[_SHAPE][k] * inverse - other[_SHAPE][k] * inverse2
+        light = two * (counts * pixels2 - counts2 * pixels) / (counts * pixels2 + counts2 * pixels if used else unit)
+        a, b = precision * shape * shape, precision * light * light
+        strong, both = a / (a + far_knee), precision * shape * light / np.sqrt((a + knee) * (b + knee))
+        a, b = a / (a + knee), b / (b + knee)
+        weight = precision / (precision + least + dim_counts * pixels) if used else zero
+        pairs, near, far, lights = pairs + weight, near + weight * a, far + weight * strong, lights + weight * b
+        together, products, weights = together + weight * both, products + weight * a * b, weights + weight * weight
+        darks, roots = darks + weight * precision * dark, roots + weight * np.sqrt(np.sqrt(precision))
+    for k, total in enumerate((pairs, near, far, lights, together, products, weights, darks, roots)):
+        sums[k] += total
 
 
 @kernel(**FAST)
-def _tally(blocks: np.ndarray, dark_variance: float, dim_counts: float, tag_reach: float, sums: np.ndarray) -> None:
-    """Each patch of `blocks` is summed in place into ever larger blocks."""
-    for patch in blocks:
-        for scale in range(SCALES):
-            side = PATCH_SIDE >> scale
-            for y in range(side):
-                for x in range(side):
-                    for y2, x2 in ((y, x + 1), (y + 1, x)):
-                        if max(y2, x2) < side and min(patch[y, x, _COUNTS], patch[y2, x2, _COUNTS]) > 0:
-                            one, other = patch[y, x], patch[y2, x2]
-                            if abs(one[_TAGS] / one[_PIXELS] - other[_TAGS] / other[_PIXELS]) <= tag_reach:
-                                _add_pair(one, other, dark_variance, dim_counts, sums[scale])
-            for y in range(0, side, 2):
-                for x in range(0, side, 2):
-                    for k in range(patch.shape[2]):
-                        upper = patch[y, x, k] + patch[y, x + 1, k]
-                        patch[y // 2, x // 2, k] = upper + patch[y + 1, x, k] + patch[y + 1, x + 1, k]
+def _tally(blocks: np.ndarray, terms: np.ndarray, sums: np.ndarray) -> None:
+    """`blocks` has a plane of whole patches for each thing that is summed, in place, into ever larger blocks."""
+    count, adjoin = blocks.shape[1], np.empty(blocks.shape[1], np.bool_)
+    for scale in range(SCALES):
+        side = PATCH_SIDE >> scale
+        for apart in 1, side:
+            edge = apart * (side - 1)
+            for k in range(count):
+                adjoin[k] = k & edge != edge
+            one = blocks[0], blocks[1], blocks[2], blocks[3]
+            other = blocks[0, apart:count], blocks[1, apart:count], blocks[2, apart:count], blocks[3, apart:count]
+            _add_pairs(one, other, adjoin, terms, sums[scale])
+        count //= 4
+        for plane in blocks:
+            for k in range(count):
+                at = 4 * k - 2 * (k & side // 2 - 1)
+                plane[k] = plane[at] + plane[at + 1] + plane[at + side] + plane[at + side + 1]
 
 
 def tally(
@@ -111,13 +122,12 @@ def tally(
     if patches is not None:
         reading = (np.stack([np.ones(len(projection)), projection]) / noise_scale).astype(np.float32)
         read = reading @ patches.windows.reshape(-1, len(projection)).astype(np.float32, copy=False).T
-        counts, shape = np.where(patches.usable.ravel(), read, 0)
-        blocks = np.stack(
-            [patches.usable.ravel(), counts, shape, (patches.usable * patches.tags).ravel()], -1, dtype=float
-        )
-        roots = np.sqrt(np.maximum(counts, 0))
-        dim_counts = _DIM_SHARE * float(roots @ counts) / max(float(roots.sum()), 1)
-        _tally(blocks.reshape(*patches.usable.shape, -1), float(dark_variance), dim_counts, float(tag_reach), sums)
+        blocks, usable = np.empty((4, read.shape[1]), np.float32), patches.usable.ravel()
+        blocks[_PIXELS], blocks[_TAGS] = usable, usable * patches.tags.ravel()
+        blocks[_COUNTS], blocks[_SHAPE] = np.where(usable, read, 0)
+        roots = np.sqrt(np.maximum(blocks[_COUNTS], 0))
+        dim_counts = _DIM_SHARE * float(roots @ blocks[_COUNTS]) / max(float(roots.sum()), 1)
+        _tally(blocks, np.float32([dark_variance, dim_counts, tag_reach, _KNEE, _FAR_KNEE, _DIM_COUNTS]), sums)
     return sums
 
 

@@ -7,7 +7,6 @@ placement's matrix becomes the first layer of its network.
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,11 +15,12 @@ import numpy as np
 from flimfpga.calibration import corrections, hot
 from flimfpga.calibration import cube as cubes
 from flimfpga.calibration.corrections import Corrected, Correction, Corrector, correct, new_tile
-from flimfpga.calibration.cube import CHUNK, TILE, Cube, Index, put_back, size_of, tile_of
+from flimfpga.calibration.cube import TILE, Cube, Index, put_back, size_of, tile_of
 from flimfpga.calibration.result import Calibration
+from flimfpga.common import threads
 from flimfpga.common.compiled import BORROWS, FAST, kernel
 from flimfpga.common.memory import empty, empty_planes
-from flimfpga.common.threads import in_parallel
+from flimfpga.common.threads import claim, on_every_core
 from flimfpga.fitting.neighbours import square_sums
 from flimfpga.fitting.route import Route
 from flimfpga.fixed.front_end import DECAY
@@ -73,29 +73,36 @@ def _mix(transfer: np.ndarray, tile: np.ndarray, count: int, out: np.ndarray) ->
                 target[pixel] += weight * row[pixel]
 
 
-@kernel(corrections, cubes, hot, **FAST)
+@kernel(corrections, cubes, hot, threads, **FAST)
 def _encode(
-    job: Correction, sums: np.ndarray, transfer: np.ndarray, scale: np.float32, out: tuple, start: int, stop: int
+    job: Correction, sums: np.ndarray, transfer: np.ndarray, scale: np.float32, out: tuple, cursor: np.ndarray
 ) -> None:
     """From `Cube.sums` to `Encoded`, within the cache. An empty `transfer` leaves the first windows as they are."""
     (words, light, variance, flags), tile = out, new_tile(job)
     placed = np.empty((len(words) + 2, TILE), np.float32) if len(transfer) else tile
-    for first in range(start, stop, TILE):
-        last = min(first + TILE, stop)
-        correct(job, sums, first, tile, variance[first:last], flags[first:last])
-        put_back(tile[len(job.shape) :], last - first, light, first)
-        _mix(transfer, tile, last - first, placed)
-        _to_words(placed, last - first, scale, words, first)
+    start, stop = claim(cursor, len(flags))
+    while start < stop:
+        for first in range(start, stop, TILE):
+            last = min(first + TILE, stop)
+            correct(job, sums, first, tile, variance[first:last], flags[first:last])
+            put_back(tile[len(job.shape) :], last - first, light, first)
+            _mix(transfer, tile, last - first, placed)
+            _to_words(placed, last - first, scale, words, first)
+        start, stop = claim(cursor, len(flags))
 
 
-@kernel(cubes, **FAST)
-def _encode_windows(planes: np.ndarray, scale: np.float32, words: np.ndarray, start: int, stop: int) -> None:
+@kernel(cubes, threads, **FAST)
+def _encode_windows(planes: np.ndarray, scale: np.float32, words: np.ndarray, cursor: np.ndarray) -> None:
     tile = np.empty((len(planes) + 2, TILE), np.float32)
-    for first in range(start, stop, TILE):
-        count = min(TILE, stop - first)
-        for k in range(len(planes)):
-            tile_of(planes[k], first, tile[k, :count])
-        _to_words(tile, count, scale, words, first)
+    start, stop = claim(cursor, planes.shape[1])
+    while start < stop:
+        for first in range(start, stop, TILE):
+            last = min(first + TILE, stop)
+            count = last - first
+            for k in range(len(planes)):
+                tile_of(planes[k], first, tile[k, :count])
+            _to_words(tile, count, scale, words, first)
+        start, stop = claim(cursor, planes.shape[1])
 
 
 def with_the_rest(table: np.ndarray, windows: int, live: np.ndarray) -> np.ndarray:
@@ -184,10 +191,8 @@ class ModelWindows:
         plain = self.route.placement.transfer is None and own >= self.route.model.windows
         return np.zeros((0, 0), np.float32) if plain else np.ascontiguousarray(self.placed(np.eye(own)), np.float32)
 
-    def encode(
-        self, part: slice, cube: Cube, ahead: ReadAhead | None, meanwhile: Callable[[], object] | None
-    ) -> Encoded:
-        """With `binning`, `part` is whole frames, and `ahead` is used up. `meanwhile` is as for `in_parallel`."""
+    def encode(self, part: slice, cube: Cube, ahead: ReadAhead | None) -> Encoded:
+        """With `binning`, `part` is whole frames, and `ahead` is used up."""
         count, table = size_of(part), self.corrector.axis.table
         is_read = ahead is not None and ahead.part == part and np.array_equal(ahead.table, table)
         sums = ahead.sums if ahead and is_read else cube.sums(part, table)
@@ -195,7 +200,7 @@ class ModelWindows:
         if self.binning > 1:
             windows, total, _, variance, flags = self.read(part, cube, sums)
             planes = square_sums(windows.T.reshape(-1), cube.shape, self.binning).reshape(-1, count)
-            in_parallel(lambda some: _encode_windows(planes, scale, words, some.start, some.stop), count, CHUNK)
+            on_every_core(functools.partial(_encode_windows, planes, scale, words), count)
             return Encoded(words[:, :count].T, total, square_sums(variance, cube.shape, self.binning), flags)
         job, floats, flags = (
             self.corrector.correction(part, cube),
@@ -203,13 +208,7 @@ class ModelWindows:
             np.empty(count, np.uint8),
         )
         out = words, floats[:1], floats[1], flags
-        transfer, chunk = self._transfer, 4 * CHUNK if meanwhile else CHUNK
-        in_parallel(
-            lambda some: _encode(job, sums, transfer, scale, out, some.start, some.stop),
-            count,
-            chunk,
-            meanwhile=meanwhile,
-        )
+        on_every_core(functools.partial(_encode, job, sums, self._transfer, scale, out), count)
         return Encoded(words[:, :count].T, *floats, flags)
 
 

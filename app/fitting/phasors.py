@@ -12,7 +12,7 @@ from flimfpga.calibration.model import resolved_ns
 from flimfpga.calibration.result import Calibration
 from flimfpga.common.small import geometric
 from flimfpga.fitting.fractions import with_companions
-from flimfpga.fitting.pixelwise import Gatherer
+from flimfpga.fitting.gathering import Gatherer
 from flimfpga.fixed.pixels import Flag
 from flimfpga.physics.phasor import phasor_weights
 

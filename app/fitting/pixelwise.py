@@ -1,40 +1,36 @@
 """Filling the maps part by part, by a network on any engine or by maximum likelihood, in bounded memory."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from flimfpga.calibration.calibrate import first_look, refine
-from flimfpga.calibration.corrections import Corrected, Corrector, own_windows
+from flimfpga.calibration.corrections import Corrected
 from flimfpga.calibration.cube import Cube, by_pixel
 from flimfpga.calibration.model import ModelError, resolved_ns
 from flimfpga.calibration.refusals import DECAY_EVIDENCE
 from flimfpga.calibration.result import Calibration
 from flimfpga.common.progress import Progress, counted
-from flimfpga.common.small import median
-from flimfpga.common.threads import cores, in_parallel, together
+from flimfpga.common.threads import beside, cores, in_parallel
 from flimfpga.fitting import pixel_mle
 from flimfpga.fitting.encoding import ReadAhead, with_the_rest
 from flimfpga.fitting.fractions import Estimates, Unmixer, dark_ratio, fraction_names
+from flimfpga.fitting.gathering import Gatherer
 from flimfpga.fitting.inputs import Inputs
-from flimfpga.fitting.neighbours import classes_to_tag, parts, pooling_for, square_sums, tag_classes, tags_by_frame
+from flimfpga.fitting.neighbours import parts, tags_by_frame
+from flimfpga.fitting.overview import Overview
 from flimfpga.fitting.plan import Plan
 from flimfpga.fitting.record import Columns, Row, first_reason
 from flimfpga.fitting.route import likely_windows
-from flimfpga.fixed.cpu import pool_image
-from flimfpga.fixed.pixels import OCTAVE_BITS, Flag
+from flimfpga.fixed.pixels import Flag
 from flimfpga.fixed.reference import Engine
-from flimfpga.pooling.settings import Pooling
 
 # The fields, and the neighbours that it takes in, leave a pixel's timing less sure than a sum's.
 _PIXEL_ERROR = ModelError(height=0.005, bends=0.03)
 _TRIED, _TRUSTED = (1 / 3, 4.0), (0.45, 2.0)  # Times the limits of the lifetimes that the instrument resolves.
-_INTEGER_LIGHT = 1 << 26  # What the sample's brightest pixel is scaled to, for pooling.
 _READ_AHEAD = range(1 << 22, (1 << 26) + 1)  # Values. Fewer are not worth a thread, nor more the risk of a wrong guess.
 _FITTED_PIXELS = 2048  # at a time
-_DARK_SQUARE = 7  # pixels, over which the light is averaged to be set against the dark's noise
 
 
 def _each(some: Sequence[slice], progress: Progress | None) -> Iterator[slice]:
@@ -57,87 +53,25 @@ def calibrate_and_read(inputs: Inputs) -> tuple[Calibration, ReadAhead | None]:
     if (windows := likely_windows(inputs, look.whole)) is None:
         return refine(look), None
     table = with_the_rest(*windows, look.whole.live)
-    return together(lambda: refine(look), lambda: ReadAhead(part, table, cube.sums(part, table)))
+    sums, found = beside(lambda: cube.sums(part, table), lambda: refine(look))
+    return found, ReadAhead(part, table, sums)
 
 
 def by_network(
-    plan: Plan, engine: Engine, ahead: ReadAhead | None, progress: Progress | None, meanwhile: Callable[[], object]
+    plan: Plan, engine: Engine, ahead: ReadAhead | None, overview: Overview, progress: Progress | None
 ) -> Columns:
-    """`meanwhile` runs beside the engine, once."""
+    """The `overview` is completed beside the last part's kernels."""
     cube, whole = plan.calibration.cube, plan.inputs.options.binning != 1
     out = plan.columns(cube.pixels)
     for part in _each(parts(cube, whole_frames=whole, single_frames=tags_by_frame(plan.calibration.irfs)), progress):
         pixels, known = plan.prepare(part, ahead=ahead)
         run = functools.partial(engine, plan.model, plan.front_end, pixels)
-        plan.finish(run() if part.start else together(run, meanwhile)[0], known, out[part])
+        if part.stop < cube.pixels:
+            plan.finish(run(), known, out[part])
+        else:
+            results, _ = beside(run, lambda: (plan.summary, overview.extras, overview.phasors))
+            beside(functools.partial(plan.finish, results, known, out[part]), lambda: overview.sum_regions(out.flags))
     return out
-
-
-@dataclass(frozen=True, eq=False)
-class Gatherer:
-    """Each pixel's windows on the data's own axis, with what it takes in from its neighbours."""
-
-    inputs: Inputs
-    calibration: Calibration
-
-    @functools.cached_property
-    def corrector(self) -> Corrector:
-        return own_windows(self.calibration)
-
-    @functools.cached_property
-    def _scale(self) -> float:
-        return float(np.clip(_INTEGER_LIGHT / max(abs(self.corrector.sample.windows).sum(1).max(), 1), 1, 1024))
-
-    def _tags(self, part: slice) -> tuple[np.ndarray, int]:
-        """Of each class."""
-        irfs = self.calibration.irfs
-        used = classes_to_tag(irfs, part)
-        tags = np.zeros(len(irfs), np.uint16)
-        tags[used], reach = tag_classes(irfs, used)
-        return tags, reach
-
-    @functools.cached_property
-    def pooling(self) -> Pooling | None:
-        if not self.inputs.pools:
-            return None
-        tags, reach = self._tags(slice(0, self.calibration.cube.frame_pixels))
-        variance = median(self.corrector.sample.variance) * self.corrector.axis.bins
-        return pooling_for(self.corrector, noise_scale=self._scale, dark_variance=variance, tags=tags, tag_reach=reach)
-
-    def parts(self) -> list[slice]:
-        found = self.calibration
-        return parts(found.cube, whole_frames=self.inputs.options.binning != 1, single_frames=tags_by_frame(found.irfs))
-
-    def read(self, part: slice) -> tuple[Corrected, np.ndarray | None]:
-        """Windows as counts, with the dark variance of their total, and the relative error of a lifetime from blur."""
-        read, shape, width = self.corrector.read(part), self.calibration.cube.shape, self.inputs.options.binning or 1
-        windows, variance = read.windows, read.variance * np.float32(self.corrector.axis.bins.sum())
-        if width > 1 and len(self.inputs.shape) > 1:
-            windows, variance = (square_sums(x, shape, width) for x in (windows, variance))
-        if self.pooling is None:
-            return read._replace(windows=windows, variance=variance), None
-        # A pixel too bright for 32 bits is scaled down, which keeps its shape.
-        scale = np.minimum(self._scale, 2.0**30 / np.maximum(abs(windows).sum(1, keepdims=True), 1), dtype=np.float32)
-        frames = zip(
-            np.rint(windows * scale).astype(np.int32).reshape(-1, *shape, windows.shape[1]),
-            (read.flags == 0).reshape(-1, *shape),
-            self._tags(part)[0][self.calibration.irfs.classes(part)].reshape(-1, *shape),
-            strict=True,
-        )
-        pooled = [pool_image(self.pooling, *frame) for frame in frames]
-        shares = np.concatenate([each.windows.reshape(-1, windows.shape[1]) for each in pooled], dtype=np.float32)
-        photons, blur = (
-            np.exp2(
-                np.concatenate([getattr(each, name).ravel() for each in pooled], dtype=np.float32) / (1 << OCTAVE_BITS)
-            )
-            for name in ("photons", "blur")
-        )
-        # Effective photons allow for the dark's noise. The likelihood needs the counts and that noise apart.
-        light, dark = (square_sums(x, shape, _DARK_SQUARE) for x in (windows.sum(1), variance))
-        ratio = dark / np.maximum(light, np.sqrt(dark) + 1e-3)
-        counts = photons * (1 + ratio)
-        windows = shares * (counts / np.maximum(shares.sum(1), 1))[:, None]
-        return read._replace(windows=windows, variance=counts * ratio), blur
 
 
 def _fractions_by_likelihood(gatherer: Gatherer, unmixer: Unmixer, progress: Progress | None) -> Columns:

@@ -19,7 +19,7 @@ from flimfpga.calibration.cube import Cube, pick
 from flimfpga.calibration.result import Calibration
 from flimfpga.common.errors import InputError
 from flimfpga.common.small import median
-from flimfpga.common.threads import blas_on_one_thread
+from flimfpga.common.threads import beside, blas_on_one_thread
 from flimfpga.fitting import route
 from flimfpga.fitting.contexts import Tagged, class_contexts, tag_pixels
 from flimfpga.fitting.encoding import PEDESTAL, ModelWindows, ReadAhead, with_transfer
@@ -185,8 +185,8 @@ class Plan:
     @blas_on_one_thread()
     def prepare(self, part: slice, cube: Cube | None = None, ahead: ReadAhead | None = None) -> tuple[Pixels, Known]:
         """Windows that the host makes for the engine. To be pooled or binned, `part` is whole frames."""
-        settle = None if "front_end" in vars(self) else lambda: (self.front_end, self._codes)
-        words, light, variance, flags = self.windows.encode(part, cube or self.calibration.cube, ahead, settle)
+        encode = functools.partial(self.windows.encode, part, cube or self.calibration.cube, ahead)
+        (words, light, variance, flags), _ = beside(encode, lambda: (self.front_end, self._codes))
         tagged = self._tagged if part == self._frame else tag_pixels(self.windows, part)
         flags |= tagged.flags
         tags = tagged.tags | (flags != 0) * np.uint16(APART) if flags.any() else tagged.tags
@@ -200,19 +200,23 @@ class Plan:
         return Columns.empty(pixels, fraction_names(self.calibration.common))
 
     def finish(self, results: Results, known: Known, out: Columns) -> None:
-        """Decode `results` into `out`, which has a column for each."""
-        values, scale, count_total = out.values, self.route.placement.time_scale, self.front_end.count_total
+        """Decode `results` into `out`, which has a column for each. The flags come first, before any kernel runs."""
+        values, count_total = out.values, self.front_end.count_total
         out.flags[:] = first_reason(results.flags | known.flags)
+        if unmixer := self.route.unmixer:
+            estimates = unmixer.from_codes(results, count_total, known.variance, known.classes)
+            unmixer.fill(estimates, out.flags, out.by_name)
+        else:
+            decode(dataclasses.replace(results, flags=out.flags), values[: Row.INTENSITY], count_total=count_total)
+            self._adjust(values, known)
         light = results.total / np.float32(count_total) if known.light is None else known.light
         np.multiply(light, np.float32(self.calibration.noise.scale), out=values[Row.INTENSITY], casting="unsafe")
-        if unmixer := self.route.unmixer:
-            unmixer.fill(
-                unmixer.from_codes(results, count_total, known.variance, known.classes), out.flags, out.by_name
-            )
-            return
-        decode(dataclasses.replace(results, flags=out.flags), values[: Row.INTENSITY], count_total=count_total)
+
+    def _adjust(self, values: np.ndarray, known: Known) -> None:
+        scale = self.route.placement.time_scale
         if scale != 1:
-            values[LIFETIME_ROWS] *= np.float32(scale)
+            for row in LIFETIME_ROWS:
+                values[row] *= np.float32(scale)
 
         # The network's sigma knows of a little flat light, but not of the noise of more that was taken off. Pooling
         # allows for the dark level's.

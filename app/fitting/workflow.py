@@ -1,7 +1,6 @@
 """`flimfpga.fit`: check, calibrate, choose a route, fit every pixel, then sum the regions."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +12,6 @@ from flimfpga.analysis.files import imagej
 from flimfpga.analysis.files.labels import as_labels
 from flimfpga.analysis.files.measurement import Measurement
 from flimfpga.analysis.results.maps import Maps
-from flimfpga.calibration.corrections import Corrector
 from flimfpga.calibration.cube import take
 from flimfpga.calibration.detector import find_clip_level
 from flimfpga.calibration.given import NothingToFit
@@ -26,11 +24,13 @@ from flimfpga.engines import load_engine
 from flimfpga.fitting import pixelwise, route, summed
 from flimfpga.fitting.fractions import fraction_names
 from flimfpga.fitting.fret import with_fret
+from flimfpga.fitting.gathering import Gatherer
 from flimfpga.fitting.inputs import Inputs, gather
 from flimfpga.fitting.options import Lifetimes, Options, Source, as_numbers
-from flimfpga.fitting.phasors import SampledPhasors, of_every_pixel
+from flimfpga.fitting.overview import Overview
+from flimfpga.fitting.phasors import of_every_pixel
 from flimfpga.fitting.plan import Plan
-from flimfpga.fitting.record import Columns, Row, extras, summary
+from flimfpga.fitting.record import Columns, Row, summary
 from flimfpga.fixed.front_end import MIN_COUNTS
 from flimfpga.fixed.model import Model
 from flimfpga.fixed.pixels import Flag
@@ -39,24 +39,6 @@ from flimfpga.physics.instrument import Instrument
 _BRIGHTEST = 256
 _READING = "channel", "block", "frame", "z", "dataset", "axes"
 Choice = int | str | None
-
-
-class Overview:
-    """What a fit says of the whole sample. It needs no pixel's result, so it can be worked out while they are read."""
-
-    def __init__(self, calibration: Calibration) -> None:
-        self.calibration, self.corrector = calibration, Corrector(calibration, calibration.axis)
-
-    @functools.cached_property
-    def extras(self) -> dict[str, Any]:
-        return extras(self.calibration)
-
-    @functools.cached_property
-    def phasors(self) -> SampledPhasors:
-        return SampledPhasors.of(self.corrector)
-
-    def prepare(self) -> object:
-        return self.extras, self.phasors
 
 
 @blas_on_one_thread()
@@ -151,11 +133,11 @@ def fit(
     inputs = gather(decays, options)
     labels, outlines = (None, None) if roi is None else _labels(roi, inputs)
     try:
-        overview, out, record = _fit_pixels(inputs, engine, progress)
+        overview, out, record = _fit_pixels(inputs, labels, engine, progress)
         if math.isfinite(level := _missed_clip_level(overview.calibration, out)):
             given = dataclasses.replace(inputs.given, cube=dataclasses.replace(inputs.given.cube, clip_level=level))
             inputs = dataclasses.replace(inputs, given=given, notes=(*inputs.notes, clipping_note(level)))
-            overview, out, record = _fit_pixels(inputs, engine, progress)
+            overview, out, record = _fit_pixels(inputs, labels, engine, progress)
     except NothingToFit as nothing:
         out = pixelwise.without_values(
             nothing.cube, nothing.live, nothing.flag, min_counts, fraction_names(inputs.given.lifetimes)
@@ -163,20 +145,12 @@ def fit(
         record, regions, shown = summary(inputs, None, "none"), [{"label": 1} | summed.NO_VALUES], {}
         record["notes"].append(f"No pixel has a value: {nothing}.")
     else:
-        found = overview.calibration
-        by_frame, shown = (-1, found.cube.frame_pixels), dict(overview.extras)
-        rows, sums = summed.region_sums(
-            inputs,
-            overview.corrector,
-            out.flags.reshape(by_frame),
-            None if labels is None else labels.reshape(by_frame),
-        )
-        regions = summed.with_lifetimes(inputs, rows, sums)
+        found, regions, shown = overview.calibration, overview.regions, dict(overview.extras)
         if found.cube.pixels == 1:
             out.values[:, 0] = [regions[0].get(name, values[0]) for name, values in out.by_name.items()]
             out.flags[0] = Flag.TOO_DIM * math.isnan(regions[0]["tau_amp_ns"])
         if phasors:
-            shown |= of_every_pixel(pixelwise.Gatherer(inputs, found), out.flags, inputs.shape)
+            shown |= of_every_pixel(Gatherer(inputs, found), out.flags, inputs.shape)
         else:
             shown |= overview.phasors.of_unflagged(out.flags)
 
@@ -214,31 +188,32 @@ def _labels(roi: np.ndarray | str | Path, inputs: Inputs) -> tuple[np.ndarray, i
     return as_labels(image), None
 
 
-def _fit_pixels(inputs: Inputs, engine: str, progress: Progress | None) -> tuple[Overview, Columns, dict[str, Any]]:
+def _fit_pixels(
+    inputs: Inputs, labels: np.ndarray | None, engine: str, progress: Progress | None
+) -> tuple[Overview, Columns, dict[str, Any]]:
     found, ahead = pixelwise.calibrate_and_read(inputs)
-    overview, run, method = Overview(found), load_engine(engine), inputs.options.method
+    overview, run, method = Overview(inputs, found, labels), load_engine(engine), inputs.options.method
     if found.cube.pixels == 1:  # Its one region is the whole of it.
         out = pixelwise.without_values(found.cube, found.axis.live, Flag.TOO_DIM, 0, fraction_names(found.common))
+        overview.sum_regions(out.flags)
         return overview, out, summary(inputs, found, "maximum likelihood, as for every lone decay")
     if method == "mle" and engine != "cpu":
         raise InputError(f"--method mle runs no network, so it cannot use --engine {engine}; leave out one of them")
     needs_network = method == "network" or engine != "cpu"
     chosen = "as asked" if method == "mle" else route.choose(inputs, found, needs_network=needs_network)
     if isinstance(chosen, str):
-        gatherer = pixelwise.Gatherer(inputs, found)
+        gatherer = Gatherer(inputs, found)
         record = summary(inputs, found, f"maximum likelihood, {chosen}", pooled=gatherer.pooling is not None)
         if method != "mle":
             record["notes"].append(
                 "No shipped network suits these data, so they were fitted by maximum likelihood, which is slower."
                 + " --method network trains one for them, once, as does flimfpga train." * route.trainable(found)
             )
-        return overview, pixelwise.by_likelihood(gatherer, progress), record
+        out = pixelwise.by_likelihood(gatherer, progress)
+        overview.sum_regions(out.flags)
+        return overview, out, record
     plan = Plan(inputs, found, chosen, pools=inputs.pools)
-    return (
-        overview,
-        pixelwise.by_network(plan, run, ahead, progress, lambda: (plan.summary, overview.prepare())),
-        plan.summary,
-    )
+    return overview, pixelwise.by_network(plan, run, ahead, overview, progress), plan.summary
 
 
 def _missed_clip_level(found: Calibration, out: Columns) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 from flimfpga.common import memory
 from flimfpga.common.errors import InputError
 from flimfpga.common.simd import BLOCK
-from flimfpga.common.threads import cores, in_parallel
+from flimfpga.common.threads import on_every_core
 from flimfpga.fixed.cpu import kernels
 from flimfpga.fixed.cpu.gather import Terms
 from flimfpga.fixed.cpu.kernels import Estimator, Scratch, Words
@@ -21,7 +21,7 @@ from flimfpga.fixed.steps import flatten
 from flimfpga.physics.simulator import WORD_MAX
 from flimfpga.pooling.cpu import pool as pool_image
 
-_CHUNK = 32_768  # Pixels a call: the kernel then takes some twenty times as long as Python does to start it.
+_CHUNK = 1 << 18  # Pixels at a time, which bounds any copy that their layout needs.
 _NO_DARK = np.zeros(1, np.int32)
 
 
@@ -47,11 +47,6 @@ def _given(terms: Terms, words: np.ndarray, dark: np.ndarray = _NO_DARK) -> Word
     return Words(terms, words, pixels, stride, _checked("dark", dark, 0, DARK_MAX, np.int32), int(len(dark) > 1))
 
 
-def _from(planes: np.ndarray, part: slice) -> tuple[np.ndarray, int]:
-    """Where the first of the `planes` has the first pixel of `part`, and the distance between them."""
-    return planes.reshape(-1)[part.start :], planes.shape[1]
-
-
 def _planes(count: int, pixels: int) -> np.ndarray:
     """Room for whole blocks. An odd number of them keeps the planes out of each other's way in the cache."""
     return memory.empty((count, (pixels // BLOCK + 1 | 1) * BLOCK), np.int32)
@@ -61,18 +56,12 @@ def window_sums(words: np.ndarray, table: np.ndarray, count: int, rows: np.ndarr
     terms, pixels = Terms.of(table, count, None), len(words if rows is None else rows)
     expect_shape("words", words, (len(words),), table.shape)
     given, planes = _given(terms, np.ascontiguousarray(words)), memory.empty((count + 1, pixels), np.float32)
-    rows = None if rows is None else _checked("rows", rows, 0, len(words) - 1, np.int64)
-
-    def work(part: slice) -> None:
-        some = (
-            (given._replace(words=given.words[part.start * len(table) :]), _IN_ORDER)
-            if rows is None
-            else (given, rows[part])
-        )
-        scratch = Scratch.of(windows=count, codes=len(table))
-        kernels.window_sums(*some, part.stop - part.start, scratch, *_from(planes.view(np.int32), part))
-
-    in_parallel(work, pixels, max(pixels, 1) if cores() == 1 else _CHUNK if rows is None else _CHUNK // 4)
+    rows, bits = (
+        _IN_ORDER if rows is None else _checked("rows", rows, 0, len(words) - 1, np.int64),
+        planes.view(np.int32),
+    )
+    scratch = functools.partial(Scratch.of, windows=count, codes=len(table))
+    on_every_core(lambda cursor: kernels.window_sums(given, rows, scratch(cursor), bits), pixels)
     return planes
 
 
@@ -82,13 +71,9 @@ def pool(front_end: FrontEnd, frame: Pixels, results: Results) -> np.ndarray:
     expect_shape("words", frame.words, (len(results),), front_end.windows.shape)
     expect_shape("dark", frame.dark, (len(results), 1), ())
     planes = _planes(front_end.count, len(frame))
-
-    def gather(part: slice) -> None:
-        some, scratch = frame[part], Scratch.of(windows=terms.windows, codes=terms.columns)
-        outputs = results.total[part], results.flags[part]
-        kernels.signals(_given(terms, some.words, some.dark), settings, scratch, *_from(planes, part), outputs)
-
-    in_parallel(gather, len(frame), _CHUNK)
+    given, outputs = _given(terms, frame.words, frame.dark), (results.total, results.flags)
+    scratch = functools.partial(Scratch.of, windows=terms.windows, codes=terms.columns)
+    on_every_core(lambda cursor: kernels.signals(given, settings, scratch(cursor), planes, outputs), len(frame))
     pooled = pool_image(front_end.pooling, *frame.as_image(planes[:, : len(frame)].T, results.flags))
     results.pooled[:], results.blur[:] = pooled.photons.ravel(), pooled.blur.ravel()
     return np.ascontiguousarray(np.moveaxis(pooled.windows, -1, 0)).reshape(front_end.count, -1)
@@ -104,34 +89,28 @@ def run(model: Model, front_end: FrontEnd, pixels: Pixels) -> Results:
     else:
         program = compile_graph(graph, tuple(inputs.values())).program()
 
-    def work(frame: Pixels, filled: Results, shares: np.ndarray | None, part: slice) -> None:
-        some, found = frame[part], filled[part]
+    results.codes[:, graph.output.size :] = ABSENT
+    scratch = functools.partial(
+        Scratch.of, rows=program.rows, windows=model.windows, codes=max(terms.columns, model.context_size)
+    )
+
+    def estimate(some: Pixels, found: Results) -> None:
         context, chosen = _checked("context", some.context, format.low, format.high, np.int16), _IN_ORDER
         if some.context_by_tag and len(pixels.context) > 1:
-            tags = np.broadcast_to(some.tags % CLASSES, len(some))
-            chosen = _checked("tags", tags, 0, len(context) - 1, np.int64)
+            chosen = _checked("tags", np.broadcast_to(some.tags % CLASSES, len(some)), 0, len(context) - 1, np.int64)
         contexts = len(context) if len(pixels.context) > 1 else program.reads_constants
         estimator = Estimator(program, context, contexts, model.context_size, chosen)
-        scratch = Scratch.of(rows=program.rows, windows=model.windows, codes=max(terms.columns, model.context_size))
-        found.codes[:, graph.output.size :] = ABSENT
-        if shares is None:
+        if front_end.pooling is None:
             found.pooled[:] = found.blur[:] = ABSENT
-            kernels.run(
-                _given(terms, some.words, some.dark),
-                settings,
-                estimator,
-                scratch,
-                (found.codes, found.total, found.flags),
-            )
+            kernel, given, light = kernels.run, _given(terms, some.words, some.dark), found.total
         else:
-            kernels.run_pooled(
-                *_from(shares, part), settings, estimator, scratch, (found.codes, found.pooled, found.flags)
-            )
+            kernel, given, light = kernels.run_pooled, pool(front_end, some, found), found.pooled
+        outputs = found.codes, light, found.flags
+        on_every_core(lambda cursor: kernel(given, settings, estimator, scratch(cursor), outputs), len(some))
 
-    for rows in [slice(None)] if front_end.pooling is None else pixels.frames():
-        frame, filled = pixels[rows], results[rows]
-        shares = None if front_end.pooling is None else pool(front_end, frame, filled)
-        in_parallel(functools.partial(work, frame, filled, shares), len(frame), _CHUNK)
+    alone = (slice(start, start + _CHUNK) for start in range(0, len(pixels), _CHUNK))
+    for rows in alone if front_end.pooling is None else pixels.frames():
+        estimate(pixels[rows], results[rows])
     return results
 
 
@@ -143,15 +122,11 @@ def evaluate(graph: Graph, **inputs: np.ndarray) -> np.ndarray:
         expect_shape(name, inputs[name], (count,), kind.shape)
     program = compile_graph(graph, (range(sum(kind.size for kind in types.values())),)).program()
     out = np.empty((count, graph.output.size), np.int16)
-
-    def work(part: slice) -> None:
-        columns = [
-            _checked(name, inputs[name][part], kind.format.low, kind.format.high, np.int16).reshape(-1, kind.size)
-            for name, kind in types.items()
-        ]
-        codes = np.hstack(columns) if len(columns) > 1 else columns[0]
-        codes.flags.writeable = False
-        kernels.evaluate(program, codes, Scratch.of(rows=program.rows, codes=codes.shape[1]), out[part])
-
-    in_parallel(work, count, _CHUNK)
+    columns = [
+        _checked(name, inputs[name], kind.format.low, kind.format.high, np.int16).reshape(-1, kind.size)
+        for name, kind in types.items()
+    ]
+    codes = np.hstack(columns) if len(columns) > 1 else columns[0]
+    codes.flags.writeable, scratch = False, functools.partial(Scratch.of, rows=program.rows, codes=codes.shape[1])
+    on_every_core(lambda cursor: kernels.evaluate(program, codes, scratch(cursor), out), count)
     return out.reshape(count, *graph.output.shape)

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from flimfpga.common import simd
+from flimfpga.common import simd, threads
 from flimfpga.common.compiled import kernel
 from flimfpga.common.simd import BLOCK, HALF_BITS, LANES, LINE_BYTES, Pointer, Value, Variable, loop, staged, when
+from flimfpga.common.threads import SHARE
 from flimfpga.fixed import formats, front_end, pixels, steps, windows
 from flimfpga.fixed.cpu import blocks, gather, network, normalise, tiles
 from flimfpga.fixed.cpu import program as encoding
@@ -24,25 +25,26 @@ from flimfpga.fixed.cpu.program import Program
 from flimfpga.fixed.pixels import DARK_FRAC, Flag, Output
 
 _entry_point = kernel(
-    blocks, encoding, formats, front_end, gather, network, normalise, pixels, simd, steps, tiles, windows
+    blocks, encoding, formats, front_end, gather, network, normalise, pixels, simd, steps, threads, tiles, windows
 )
 _GROUP = max(32 // BLOCK, 1)  # Blocks that take each instruction in turn, so that one's delays hide behind the other.
 
 
 class Scratch(NamedTuple):
-    """One call's working memory: rows for a program, for the windows and for a square, and room for a block's codes."""
+    """One thread's rows for a program, the windows and a square, and room for a block's codes; and all's `cursor`."""
 
+    cursor: np.ndarray
     memory: np.ndarray
     signal: np.ndarray
     square: np.ndarray
     spare: np.ndarray
 
     @classmethod
-    def of(cls, *, rows: int = 0, windows: int = 0, codes: int = 0) -> "Scratch":
+    def of(cls, cursor: np.ndarray, *, rows: int = 0, windows: int = 0, codes: int = 0) -> "Scratch":
         a, b, c, d = itertools.accumulate(BLOCK * n for n in (rows * _GROUP, windows + 1, LANES, codes // 2 + SQUARE))
         memory = np.zeros(d + LINE_BYTES, np.int32)
         memory = memory[-memory.ctypes.data % LINE_BYTES // memory.itemsize :]
-        return cls(memory[:a], memory[a:b], memory[b:c], memory[c:])
+        return cls(cursor, memory[:a], memory[a:b], memory[b:c], memory[c:])
 
 
 class Words(NamedTuple):
@@ -73,10 +75,19 @@ class Estimator(NamedTuple):
 
 
 @contextlib.contextmanager
-def _each_block(count: Value) -> Iterator[tuple[Value, Value]]:
+def _each_block(start: Value, stop: Value, size: int = BLOCK) -> Iterator[tuple[Value, Value]]:
     """Yields each block's first pixel and how many it has."""
-    with loop((count + (BLOCK - 1)) // BLOCK) as block:
-        yield block * BLOCK, (count - block * BLOCK).at_most(BLOCK)
+    with loop((stop - start + (size - 1)) // size) as block:
+        first = start + block * size
+        yield first, (stop - first).at_most(size)
+
+
+@contextlib.contextmanager
+def _claimed_blocks(cursor: Pointer, pixels: Value, size: int = BLOCK) -> Iterator[tuple[Value, Value]]:
+    """As `_each_block`, for this thread's share of work `on_every_core`."""
+    with loop(pixels // SHARE + 1), when(start := cursor.fetch_and_add(SHARE), "<", pixels):
+        with _each_block(start, (start + SHARE).at_most(pixels), size) as block:
+            yield block
 
 
 def _gather(given: Any, settings: Any, first: Value, count: Value, scratch: Any) -> tuple[Value, Value]:
@@ -102,14 +113,14 @@ def _copy_rows(rows: Pointer, count: Value, planes: Pointer, stride: Value) -> N
 _Stage = Callable[[Value, Value, Pointer], None]  # Takes a block's first pixel, how many it has, and its memory.
 
 
-def _around_program(program: Any, pixels: Value, memory: Pointer, before: _Stage, after: _Stage) -> None:
-    size = _GROUP * BLOCK
-    with loop((pixels + (size - 1)) // size) as group:
-        count = (pixels - group * size).at_most(size)
+def _around_program(
+    program: Any, cursor: Pointer, pixels: Value, memory: Pointer, before: _Stage, after: _Stage
+) -> None:
+    with _claimed_blocks(cursor, pixels, _GROUP * BLOCK) as (start, count):
 
         def on_each_block(stage: _Stage) -> None:
-            with _each_block(count) as (first, some):
-                stage(group * size + first, some, memory + first * program.rows)
+            with _each_block(start, start + count) as (first, some):
+                stage(first, some, memory + (first - start) * program.rows)
 
         on_each_block(before)
         network.execute(program, memory, (count + (BLOCK - 1)) // BLOCK)
@@ -153,7 +164,7 @@ def _estimate(
         verdict = outside | output(Output.NO_DECAY).choose(">", 0, Flag.NO_DECAY.value, 0)
         write_row(read_row(flags + first, count, scratch.square) | verdict, count, flags + first, scratch.square)
 
-    _around_program(program, pixels, scratch.memory, before, after)
+    _around_program(program, scratch.cursor, pixels, scratch.memory, before, after)
 
 
 @staged
@@ -164,7 +175,7 @@ def _evaluate(program: Any, codes: Pointer, total: Value, width: Value, scratch:
     def after(first: Value, count: Value, memory: Pointer) -> None:
         blocks.unload(program, memory, count, program.output_count, out + first * program.output_count)
 
-    _around_program(program, total, scratch.memory, before, after)
+    _around_program(program, scratch.cursor, total, scratch.memory, before, after)
 
 
 @_entry_point
@@ -174,10 +185,10 @@ def evaluate(program: Program, codes: np.ndarray, scratch: Scratch, out: np.ndar
 
 
 @staged
-def _window_sums(given: Any, rows: Pointer, count: Value, scratch: Any, planes: Pointer, stride: Value) -> None:
+def _window_sums(given: Any, rows: Pointer, count: Value, scratch: Any, planes: Pointer) -> None:
     """With no `rows`, which is shown by a first of −1, the pixels are taken in order."""
     terms, spare = given.terms, scratch.spare.view(given.words.dtype)
-    with _each_block(count) as (first, some):
+    with _claimed_blocks(scratch.cursor, count) as (first, some):
         with when(rows[0], ">=", 0):
             blocks.collect(given.words, terms.columns, rows + first, count - first, spare)
         words = (given.words + first * terms.columns).unless(rows[0], ">=", 0, spare)
@@ -186,20 +197,20 @@ def _window_sums(given: Any, rows: Pointer, count: Value, scratch: Any, planes: 
         (scratch.signal + terms.windows * BLOCK).store(largest)
         with loop(terms.windows + 1) as window:
             floats = (scratch.signal + window * BLOCK).load().as_floats()
-            write_row(floats, some, planes + (window * stride + first), scratch.square)
+            write_row(floats, some, planes + (window * count + first), scratch.square)
 
 
 @_entry_point
-def window_sums(given: Words, rows: np.ndarray, count: int, scratch: Scratch, planes: np.ndarray, stride: int) -> None:
-    """Fill the bits of a float32 plane a window, then one of the largest words. They start `stride` apart."""
-    _window_sums(given, rows, count, scratch, planes, stride)
+def window_sums(given: Words, rows: np.ndarray, scratch: Scratch, planes: np.ndarray) -> None:
+    """Fill the bits of a float32 plane a window, then one of the largest words."""
+    _window_sums(given, rows, planes.shape[1], scratch, planes)
 
 
 @staged
 def _signals(
     given: Any, settings: Any, scratch: Any, planes: Pointer, stride: Value, totals: Pointer, flags: Pointer
 ) -> None:
-    with _each_block(given.pixels) as (first, count):
+    with _claimed_blocks(scratch.cursor, given.pixels) as (first, count):
         total, clipped = _gather(given, settings, first, count, scratch)
         _copy_rows(scratch.signal, settings.windows, planes + first, stride)
         write_row(total, count, totals + first, scratch.square)
@@ -207,11 +218,9 @@ def _signals(
 
 
 @_entry_point
-def signals(
-    given: Words, settings: Settings, scratch: Scratch, planes: np.ndarray, stride: int, results: tuple
-) -> None:
+def signals(given: Words, settings: Settings, scratch: Scratch, planes: np.ndarray, results: tuple) -> None:
     """Fill a plane a window, in whole blocks, with the signal. The `results` are the totals and the flags."""
-    _signals(given, settings, scratch, planes, stride, results[0], results[1])
+    _signals(given, settings, scratch, planes, planes.shape[1], results[0], results[1])
 
 
 @staged
@@ -260,8 +269,8 @@ def _run_pooled(
 
 
 @_entry_point
-def run_pooled(
-    planes: np.ndarray, stride: int, settings: Settings, estimator: Estimator, scratch: Scratch, results: tuple
-) -> None:
+def run_pooled(planes: np.ndarray, settings: Settings, estimator: Estimator, scratch: Scratch, results: tuple) -> None:
     """For a plane of each pooled window. The `results` are the codes, the given photons, and flags that gain more."""
-    _run_pooled(planes, stride, len(results[2]), settings, estimator, scratch, results[0], results[1], results[2])
+    _run_pooled(
+        planes, planes.shape[1], len(results[2]), settings, estimator, scratch, results[0], results[1], results[2]
+    )
