@@ -1,7 +1,7 @@
 """The headers of PicoQuant's older streams: the PicoHarp's .pt3 and the HydraHarp's .ht3."""
 
 from flimfpga.analysis.files.readers.harp_header import HarpHeader
-from flimfpga.analysis.files.readers.photons.records import RecordLayout
+from flimfpga.analysis.files.readers.photons.records import RecordFields
 from flimfpga.analysis.files.readers.photons.stream import Marks, ScanHeader, Stream, records_from
 from flimfpga.analysis.files.readers.request import ReadRequest
 from flimfpga.analysis.files.readers.timing import period_ns, positive
@@ -16,7 +16,7 @@ def open_pt3(request: ReadRequest) -> Stream:
     header = HarpHeader.of(request, "PicoHarp")
     at = header.after_picoharp_boards()
     sync_hz, stated, words = header.at(at, "12xi12xIi")
-    return _stream(header, request, RecordLayout.PICOHARP, header.picoharp_bin_ns(), sync_hz, (at + 36, words), stated)
+    return _stream(header, request, RecordFields.PICOHARP, header.picoharp_bin_ns(), sync_hz, (at + 36, words), stated)
 
 
 def open_ht3(request: ReadRequest) -> Stream:
@@ -24,14 +24,14 @@ def open_ht3(request: ReadRequest) -> Stream:
     (bin_ps,), (inputs,) = header.at(_HT3_BIN_PS, "d"), header.at(_HT3_INPUTS, "I")
     at = _HT3_INPUT_LIST + inputs * _HT3_INPUT_BYTES
     sync_hz, words, stated = header.at(at, "i8xiQ")
-    layout = RecordLayout.HYDRAHARP_1 if header.version.startswith("1.") else RecordLayout.HYDRAHARP
+    layout = RecordFields.HYDRAHARP_1 if header.version.startswith("1.") else RecordFields.HYDRAHARP
     return _stream(header, request, layout, bin_ps / 1000, sync_hz, (at + 24, words), stated)
 
 
 def _stream(
     header: HarpHeader,
     request: ReadRequest,
-    layout: RecordLayout,
+    layout: RecordFields,
     bin_ns: float,
     sync_hz: int,
     scan_words: tuple[int, int],

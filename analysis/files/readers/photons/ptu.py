@@ -5,18 +5,18 @@ from typing import Any
 import ptufile
 from ptufile import PtuRecordType
 
-from flimfpga.analysis.files.readers.photons.records import RecordLayout
+from flimfpga.analysis.files.readers.photons.records import RecordFields
 from flimfpga.analysis.files.readers.photons.stream import Marks, ScanHeader, Stream, records_from
 from flimfpga.analysis.files.readers.request import ReadRequest
 from flimfpga.analysis.files.readers.timing import period_ns, positive
 
 _LAYOUTS = {
-    PtuRecordType.PicoHarpT3: RecordLayout.PICOHARP,
-    PtuRecordType.HydraHarpT3: RecordLayout.HYDRAHARP_1,
-    PtuRecordType.HydraHarp2T3: RecordLayout.HYDRAHARP,
-    PtuRecordType.TimeHarp260NT3: RecordLayout.HYDRAHARP,
-    PtuRecordType.TimeHarp260PT3: RecordLayout.HYDRAHARP,
-    PtuRecordType.GenericT3: RecordLayout.HYDRAHARP,
+    PtuRecordType.PicoHarpT3: RecordFields.PICOHARP,
+    PtuRecordType.HydraHarpT3: RecordFields.HYDRAHARP_1,
+    PtuRecordType.HydraHarp2T3: RecordFields.HYDRAHARP,
+    PtuRecordType.TimeHarp260NT3: RecordFields.HYDRAHARP,
+    PtuRecordType.TimeHarp260PT3: RecordFields.HYDRAHARP,
+    PtuRecordType.GenericT3: RecordFields.HYDRAHARP,
 }
 _POINT, _LINE, _VOLUME = 1, 2, 4  # values of Measurement_SubMode and ImgHdr_Dimensions
 _TAG_BYTES = 48

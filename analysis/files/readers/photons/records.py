@@ -9,7 +9,7 @@ import numpy as np
 from flimfpga.common.compiled import kernel
 
 
-class RecordLayout(IntEnum):
+class RecordFields(IntEnum):
     """Where a record keeps its fields. Later PicoQuant cards share the HydraHarp's."""
 
     PICOHARP = 0
@@ -21,10 +21,10 @@ class RecordLayout(IntEnum):
 
     @property
     def bins(self) -> int:
-        return 2**15 if self in (RecordLayout.HYDRAHARP, RecordLayout.HYDRAHARP_1) else 2**12
+        return 2**15 if self in (RecordFields.HYDRAHARP, RecordFields.HYDRAHARP_1) else 2**12
 
 
-_PICOHARP, _HYDRAHARP, _HYDRAHARP_1, _BECKER, _BECKER_QC4, _ = map(int, RecordLayout)
+_PICOHARP, _HYDRAHARP, _HYDRAHARP_1, _BECKER, _BECKER_QC4, _ = map(int, RecordFields)
 _NO_PHOTON, _CHANNELS = -1, 128
 _USUAL_MARKS = 2**20
 
@@ -51,7 +51,7 @@ class StreamSurvey(NamedTuple):
     close: int
 
 
-def survey(records: np.ndarray, layout: RecordLayout, pixel_mask: int, close_ticks: int) -> StreamSurvey:
+def survey(records: np.ndarray, layout: RecordFields, pixel_mask: int, close_ticks: int) -> StreamSurvey:
     room = min(len(records), _USUAL_MARKS)
     while True:
         decays, latest = np.zeros((_CHANNELS, layout.bins), np.int64), np.full(_CHANNELS, -1 - close_ticks)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from flimfpga.analysis.files.readers.photons.records import RecordLayout
+from flimfpga.analysis.files.readers.photons.records import RecordFields
 from flimfpga.analysis.files.readers.photons.stream import Marks, ScanHeader, Stream, records_from
 from flimfpga.analysis.files.readers.request import ReadRequest
 from flimfpga.analysis.files.readers.timing import positive
@@ -23,7 +23,7 @@ _MAX_SETTINGS_BYTES = 2**22
 def open_spc(request: ReadRequest) -> Stream:
     module, settings = _settings(request)
     first, second = np.fromfile(request.path, "<u4", 2).tolist()
-    layout, bins, tick_ns = RecordLayout.BECKER, _BINS, (first & 0xFFFFFF) / 10
+    layout, bins, tick_ns = RecordFields.BECKER, _BINS, (first & 0xFFFFFF) / 10
     if not first & _INVALID:
         if second & 0xFFFF or request.path.stat().st_size % 6:
             raise ValueError("it does not begin as Becker & Hickl's streams do")
@@ -35,10 +35,10 @@ def open_spc(request: ReadRequest) -> Stream:
     else:
         records = records_from(4, 0, request)
         if module in _SPC_QC or (first & _FEMTOSECONDS and not module):
-            layout = RecordLayout.BECKER_QC6 if first & _SIX_INPUTS else RecordLayout.BECKER_QC4
+            layout = RecordFields.BECKER_QC6 if first & _SIX_INPUTS else RecordFields.BECKER_QC4
             tick_ns = (first & 0x3FFFFF) * (1e-6 if first & _FEMTOSECONDS else 0.1)
-    on_sync = layout is RecordLayout.BECKER and tick_ns not in _OWN_CLOCKS_NS and settings.get("SYN_FD", 1) == 1
-    bins_known = layout is RecordLayout.BECKER or settings.get("ADC_RE") == _BINS
+    on_sync = layout is RecordFields.BECKER and tick_ns not in _OWN_CLOCKS_NS and settings.get("SYN_FD", 1) == 1
+    bins_known = layout is RecordFields.BECKER or settings.get("ADC_RE") == _BINS
     gain = positive(settings.get("TAC_G", 1))
     scan = ScanHeader(
         marks=_MARKS,
@@ -84,7 +84,7 @@ def _untimed(invalid: np.ndarray, adc: np.ndarray, routing: np.ndarray, request:
     return records
 
 
-def _is_scanned(records: np.ndarray, layout: RecordLayout) -> bool:
+def _is_scanned(records: np.ndarray, layout: RecordFields) -> bool:
     """Whether line marks come early in the stream. Older software does not say so in the first record."""
     line = 1 << 28 | _MARKS.start << 12
-    return layout is RecordLayout.BECKER and bool((records[: 2**22] & line == line).any())
+    return layout is RecordFields.BECKER and bool((records[: 2**22] & line == line).any())

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from flimfpga.analysis.files.readers.facts import is_possible
-from flimfpga.analysis.files.readers.photons.records import RecordLayout
+from flimfpga.analysis.files.readers.photons.records import RecordFields
 from flimfpga.analysis.files.readers.request import ReadRequest
 
 _MISSING_SHARE = 0.02  # PicoQuant's own software sometimes counts a last buffer that it did not write.
@@ -68,7 +68,7 @@ class Stream:
 
     format: str
     records: np.ndarray
-    layout: RecordLayout
+    layout: RecordFields
     bin_ns: float | None
     tick_s: float | None
     periods_ns: tuple[float | None, ...]
