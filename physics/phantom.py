@@ -1,4 +1,8 @@
-"""A simulated sample with a known truth, and everything that a user would record of it."""
+"""A simulated sample with a known truth, and everything that a user would record of it.
+
+Each pixel of a cell has two lifetimes inside the instrument's ranges, and those between the cells get a little flat
+light. The pulse is from the middle of the ranges, with some skew and a tail, and the noise is the detector's own.
+"""
 
 import dataclasses
 import functools

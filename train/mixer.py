@@ -1,4 +1,17 @@
-"""The compact MLP-Mixer, after Wang et al., steered by a context that a perceptron makes of the IRF and the sample."""
+"""The compact MLP-Mixer, after Wang et al., steered by a context that a perceptron makes of the IRF and the sample.
+
+Like the paper's, it has patch embedding, token mixing and channel mixing around skips, then three dense layers. It
+differs in these ways:
+
+- It has 4 patches of 4 windows, each with its own embedding, for 26 of 10 bins with one. The rise needs narrow patches
+  and the tail does not. There are 4 channels for 16, to save area and cycles.
+- The context gives an offset for each window and each mean, and a gate for each of the features that the head reads. So
+  one model serves any IRF and sample.
+- The input is divided by its total, so no norm is needed. The log of the total says how far to trust the shape.
+- ReLU replaces GELU, as it is free in a saturating rounding.
+- There are ten outputs, for tau_amp alone. They are trained on the squared log error, since relative error is what
+  matters, and by SOAP, which reaches a lower error than Adam in fewer steps.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

@@ -1,4 +1,19 @@
-"""MFliNet's differential transformer (Erbas et al.), with time tokens for the decay and for the IRF."""
+"""MFliNet's differential transformer (Erbas et al.), with time tokens for the decay and for the IRF.
+
+A block is differential self-attention, softmax(Q₁K₁ᵀ)·V₁ − λ·softmax(Q₂K₂ᵀ)·V₂ with λ learned, then a SwiGLU, each with
+a residual and LayerNorm. The decoder adds cross-attention, with the decay's queries on the IRF's keys and values, which
+come in the context. It differs from the paper in these ways:
+
+- It has 4 tokens. The authors' code has one, so that each softmax is 1.
+- It has one encoder block and one decoder, to save cycles. `encoder_blocks=2, decoders=3` is the paper's depth.
+- The head is the Mixer's. Its outputs are logs, which need no ELU.
+- Softmax, Swish and the inverse root are tables. The four have 512 entries each, which fill the array's table RAM.
+- 1/√d is a constant, so it is in the weights of Q.
+- LayerNorm has no gain or offset, which the next layer supplies. Its ε is large, so one step of its table matters
+  little.
+- Heights are simulated pulses, not a measured library of IRFs. Jitter is the instrument's `jitter_ns`, not 0 to 3
+  gates: the default is what calibration leaves, and more costs accuracy.
+"""
 
 from dataclasses import dataclass, replace
 

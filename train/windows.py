@@ -6,7 +6,7 @@ from flimfpga.physics import scenes
 from flimfpga.physics.instrument import Instrument
 from flimfpga.physics.simulator import Pulse, Response
 
-WINDOWS = 16  # The error of the exact posterior is then within 2 % of that with every bin.
+WINDOWS = 16  # More gain little; docs/models.md has the cost of these.
 _PULSES, _DECAYS = 64, 24
 
 

@@ -1,4 +1,8 @@
-"""Made-up samples under made-up instruments: what the pooling stage is trained on."""
+"""Made-up samples under made-up instruments: what the pooling stage is trained on.
+
+There are cells, fibres, membranes, grains, gradients and objects on black, at 1 to 100,000 photons a pixel, under
+TCSPC, gated SPADs and ICCDs. No measured image is among them.
+"""
 
 import dataclasses
 from dataclasses import dataclass
