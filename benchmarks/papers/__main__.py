@@ -1,6 +1,7 @@
 """Reruns both papers' experiments and writes docs/papers.md with its figures.
 
-The first run takes about 16 minutes of one core. Networks and slow fits are cached, so later ones take under one.
+It needs the `dev` extra, and the first run takes about 10 minutes of one core. Networks and slow fits stay in
+flimfpga's cache folder as `papers-*`, by their settings. Delete them after changing the simulator or the training code.
 """
 
 import argparse

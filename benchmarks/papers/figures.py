@@ -106,8 +106,7 @@ def _bit_widths(study: Study) -> Figure:
     axes.plot(widths.bits, 100 * widths.aware, "o-", color=BLUE, label="Quantization-aware training")
     axes.axhline(100 * widths.in_float, color=INK, linestyle="--", linewidth=0.8, label="Float")
     label = f"Bits of a weight (values have {compact.EXTRA_VALUE_BITS} more)"
-    axes.set(xlabel=label, ylabel="RMS error of tau_amp (%)", yscale="log", xticks=widths.bits)
-    _log_axis(axes.yaxis)
+    axes.set(xlabel=label, ylabel="RMS error of tau_amp (%)", ylim=(0, None), xticks=widths.bits)
     axes.legend()
     return figure
 

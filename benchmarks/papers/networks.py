@@ -1,6 +1,12 @@
 """The papers' networks, in float. Each maps decays, and the IRFs that all but MFliNet ignore, to its outputs.
 
-The outputs are tau_amp alone (Wang et al.), or tau1, tau2 and the fraction (Erbas et al.).
+The outputs are tau_amp alone (Wang et al.), or tau1, tau2 and the fraction (Erbas et al.). As published:
+
+- The Mixer has 26,081 parameters in one place and 61,306 in another. It trains on 40,000 decays, by Adam at 1e-4 with
+  batches of 200 and a patience of 20. Dividing its input by the peak, and log-uniform photons, are our choices.
+- The 1D CNN has 17,409 parameters, and FLI-Net about 824,000.
+- MFliNet's public model has 34.7 million, and a sequence of length 1, so its softmax has nothing to choose between.
+  Ours is narrow, with time tokens, one head and no L2 penalty. The product's optimizer makes up for its few steps.
 """
 
 import dataclasses

@@ -1,13 +1,10 @@
 """Every experiment, run in turn."""
 
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 from tqdm import tqdm
 
-import flimfpga
 from benchmarks.papers import compact, erbas, methods, thinning, wang
 from benchmarks.papers.acquisition import MethodScore
 from benchmarks.papers.convergence import Convergence, assess
@@ -15,10 +12,8 @@ from benchmarks.papers.networks import fixed_multiply_adds
 from benchmarks.papers.setups import ERBAS, FLAT, STEADY, WANG
 from benchmarks.papers.sizes import Sizes
 from flimfpga.fixed.model_file import load_model
-from flimfpga.physics.phantom import Phantom
 
 LADDERS = {"No jitter": STEADY, "0 to 3 gates of jitter": ERBAS}
-TIMED_SHAPES = {wang.SHIPPED: (256, 256), erbas.SHIPPED[0]: (260, 348)}  # The second has the paper's 90,480 pixels.
 _NOT_ON_TUMOURS = erbas.FOR_JITTER, erbas.FLAT_FLINET, erbas.WITHOUT_OFFSET, "Centre of mass", "Phasor"
 
 
@@ -28,15 +23,13 @@ class Study:
 
     Attributes:
         networks: One for each seed.
-        multiply_adds: Of the shipped models, by name.
-        seconds: The CPU time of `fit` on an image of `TIMED_SHAPES`, by the name of a shipped model.
+        multiply_adds: Of the shipped TCSPC Mixer.
         plain_ladders: The jittered ladder under plain attention, for each seed.
     """
 
     sizes: Sizes
     networks: dict[str, list[Convergence]]
-    multiply_adds: dict[str, int]
-    seconds: dict[str, float]
+    multiply_adds: int
     tests: dict[str, dict[str, MethodScore]]
     thinned: dict[str, dict[str, thinning.Thinned]]
     ladders: dict[str, dict[str, MethodScore]]
@@ -51,15 +44,6 @@ class Study:
             f"Measured, {title.lower()} of the photons": {name: maps.score for name, maps in by_method.items()}
             for title, by_method in self.thinned.items()
         }
-
-
-def _seconds(name: str) -> float:
-    instrument, shape = load_model(name).instrument, TIMED_SHAPES[name]
-    phantom, tiled = Phantom(instrument, (64, 64)), np.ix_(*(np.arange(side) % 64 for side in shape))
-    words, irf = phantom.record()[tiled], phantom.irf()
-    irf, start = irf if irf.ndim == 1 else irf[tiled], time.process_time()
-    flimfpga.fit(words, irf=irf, instrument=instrument, model=name, method="network")
-    return time.process_time() - start
 
 
 def run(sizes: Sizes, measured: Path | None) -> Study:
@@ -77,7 +61,7 @@ def run(sizes: Sizes, measured: Path | None) -> Study:
         sizes=sizes,
         thinned=thinning.run(measured, tcspc, sizes) if measured else {},
         networks={seeds[0].name: [assess(trained, setup, sizes) for trained in seeds] for seeds, setup in trainings},
-        multiply_adds={name: fixed_multiply_adds(load_model(name)) for name in (wang.SHIPPED, *erbas.SHIPPED)},
+        multiply_adds=fixed_multiply_adds(load_model(wang.SHIPPED)),
         tests={
             test.name: wang.run(test, tcspc, sizes) for test in tqdm(wang.TESTS, "tests", disable=None, leave=False)
         },
@@ -85,5 +69,4 @@ def run(sizes: Sizes, measured: Path | None) -> Study:
         plain_ladders=list(erbas.ladder(ERBAS, plain, sizes).values()),
         tumours=erbas.tumours({name: gated[name] for name in gated if name not in _NOT_ON_TUMOURS}, sizes),
         bit_widths=compact.bit_widths(sizes),
-        seconds={name: _seconds(name) for name in TIMED_SHAPES},  # Last, when every kernel is loaded.
     )

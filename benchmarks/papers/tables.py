@@ -1,6 +1,6 @@
-"""The page's tables, as Markdown."""
+"""The page's tables, as Markdown, and the rows of the two files of figures that go with it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -21,133 +21,82 @@ def claims(found: Iterable[Claim]) -> str:
     return _table(["Claim", "Published", "Here", "Reproduces"], rows)
 
 
-def head_to_head(study: Study) -> str:
-    def row(name: str, scores: dict[str, MethodScore]) -> list[str]:
-        ours, theirs = scores[wang.SHIPPED], scores[wang.MIXER]
-        ratio = "{:.2f} ± {:.2f}".format(*ours.ratio_to(theirs))
-        return [
-            name,
-            f"{100 * ours.error:.2f}",
-            f"{100 * theirs.error:.2f}",
-            ratio,
-            "yes" if wins(scores) else "**no**",
-        ]
-
-    header = ["Test", f"`{wang.SHIPPED}` (%)", f"{wang.MIXER} (%)", "Ratio ± standard error", "At most the paper's"]
-    return _table(header, (row(*item) for item in study.contests.items()))
+def losses(study: Study) -> dict[str, tuple[str, float]]:
+    """The tests in which a rival beats the shipped Mixer, with the best rival and the ratio of the errors."""
+    found = {}
+    for name, scores in study.contests.items():
+        best = min(scores, key=lambda method: scores[method].error)
+        if best != wang.SHIPPED:
+            found[name] = best, scores[wang.SHIPPED].error / scores[best].error
+    return found
 
 
-def wins(scores: dict[str, MethodScore]) -> bool:
-    return scores[wang.SHIPPED].error <= scores[wang.MIXER].error
+def mean_error(tests: Iterable[dict[str, MethodScore]], method: str) -> float:
+    """A geometric mean."""
+    return float(np.exp(np.mean([np.log(scores[method].error) for scores in tests])))
 
 
-def _by_test(study: Study, tests: list[wang.Test], cell: Callable[[MethodScore], str]) -> str:
-    columns = [study.tests[test.name] for test in tests]
-    rows = ([name, *(cell(scores[name]) for scores in columns)] for name in columns[0])
-    return _table(["Method", *(test.name for test in tests)], rows)
-
-
-def dyes(study: Study) -> str:
-    tests = [*wang.BANDS[1], *wang.BANDS[4], *wang.RHODAMINES]
-    return _by_test(study, tests, lambda score: f"{score.mean:.2f} ± {score.sd:.3f}")
-
-
-def grid(study: Study) -> str:
-    tests = [test for family in wang.GRID.values() for test in family]
-    return _by_test(study, tests, lambda score: f"{100 * score.error:.1f} ({100 * score.bias:+.1f})")
-
-
-def thinning(study: Study) -> str:
-    shares = study.thinned.values()
+def tcspc(study: Study) -> str:
+    grid = {test.name for family in wang.GRID.values() for test in family}
+    families = [[each for name, each in study.tests.items() if (name in grid) == mixed] for mixed in (False, True)]
 
     def row(name: str) -> list[str]:
-        whole = np.nanmedian(next(iter(shares))[name].whole, axis=(1, 2))
-        cells = (f"{maps[name].ssim:.3f} | {100 * maps[name].score.bias:+.1f}" for maps in shares)
-        return [name, ", ".join(f"{median:.2f}" for median in whole), *cells]
+        errors = (f"{100 * mean_error(family, name):.1f}" for family in families)
+        return [name, *errors, *(f"{maps[name].ssim:.2f}" for maps in study.thinned.values())]
 
-    header = [f"{title}: {what}" for title in study.thinned for what in ("SSIM", "shift (%)")]
-    return _table(["Method", "All photons: each image's median (ns)", *header], map(row, next(iter(shares))))
+    header = ["Method", "One component", "Two", *(f"SSIM, {title.lower()}" for title in study.thinned)]
+    return _table(header, map(row, families[0][0]))
+
+
+def tumour_error_ps(study: Study, method: str, output: str) -> float:
+    return 1000 * float(np.mean([region.mae for region in study.tumours.agreement(method, _OUTPUTS[output])]))
+
+
+def gated(study: Study) -> str:
+    def row(name: str) -> list[str]:
+        cells = [f"{100 * scores[name].error:.1f}" for scores in study.ladders.values()]
+        if name not in study.tumours.maps:
+            return [name, *cells, ""]
+        return [name, *cells, ", ".join(f"{tumour_error_ps(study, name, output):.0f}" for output in _OUTPUTS)]
+
+    header = ["Method", *study.ladders, f"Tumours: {', '.join(_OUTPUTS)}"]
+    return _table(header, map(row, next(iter(study.ladders.values()))))
 
 
 def networks(study: Study) -> str:
     def row(name: str) -> list[object]:
-        first = study.networks[name][0]
-        trained, errors = first.trained, [each.errors_ns[TAU_AMP] for each in study.networks[name]]
-        schedule = trained.schedule
-        rate = f"{schedule.rate:g} {'held' if schedule.patience else 'annealed'}"
-        return [
-            name,
-            *(f"{count:,}" for count in (first.parameters, first.multiply_adds, schedule.decays)),
-            f"{'SOAP' if schedule.soap else 'Adam'}, {rate}, batch {schedule.batch}",
-            f"{len(trained.losses)} ({trained.losses.argmin() + 1})",
-            f"{trained.seconds:.0f}",
-            f"{np.mean(errors) / first.floors_ns[TAU_AMP]:.2f}",
-        ]
+        first, errors = study.networks[name][0], [each.errors_ns[TAU_AMP] for each in study.networks[name]]
+        counts = first.parameters, first.trained.schedule.decays, len(first.trained.losses)
+        return [name, *(f"{count:,}" for count in counts), f"{np.mean(errors) / first.floors_ns[TAU_AMP]:.2f}"]
 
-    header = [
-        "Network",
-        "Parameters",
-        "Multiply-adds",
-        "Decays",
-        "Optimizer",
-        "Epochs (best)",
-        "CPU s",
-        "Error ÷ floor",
-    ]
-    return _table(header, map(row, study.networks))
+    return _table(["Network", "Parameters", "Decays", "Epochs", "Error/floor"], map(row, study.networks))
 
 
-def ladder(scores: dict[str, MethodScore]) -> str:
-    def row(name: str, score: MethodScore) -> list[str]:
-        steps = map(MethodScore, score.found, score.truth)
-        return [name, *(f"{step.mean:.3f} ± {step.sd:.3f}" for step in steps), f"{100 * score.error:.1f}"]
-
-    header = ["Method", *(f"{height} mm" for height in erbas.HEIGHTS_MM), "Error (%)"]
-    return _table(header, (row(*item) for item in scores.items()))
+def _rounded(row: dict[str, object]) -> dict[str, object]:
+    return {key: float(f"{value:.4g}") if isinstance(value, float) else value for key, value in row.items()}
 
 
-def ablation(study: Study) -> str:
-    rows = [
-        [name, seed, *(f"{1000 * error:.1f}" for error in each.errors_ns), f"{each.trained.losses.min():.5f}"]
-        for name in (erbas.MFLINET, erbas.PLAIN)
-        for seed, each in enumerate(study.networks[name])
-    ]
-    floor = ["Bayes floor", "", *(f"{1000 * error:.1f}" for error in study.networks[erbas.MFLINET][0].floors_ns), ""]
-    return _table(["Network", "Seed", *(f"{output} (ps)" for output in _OUTPUTS), "Validation loss"], [*rows, floor])
+def score_rows(study: Study) -> Iterator[dict[str, object]]:
+    """Every method in every test, and on each step of the ladders."""
+    tests = dict(study.contests)
+    for title, scores in study.ladders.items():
+        for step, height in enumerate(erbas.HEIGHTS_MM):
+            steps = {name: MethodScore(score.found[step], score.truth[step]) for name, score in scores.items()}
+            tests[f"Ladder at {height} mm, {title.lower()}"] = steps
+    for test, scores in tests.items():
+        for method, score in scores.items():
+            row = {"test": test, "method": method, "mean_ns": score.mean, "sd_ns": score.sd}
+            row |= {"error": score.error, "bias": score.bias, "missing": score.missing}
+            if wang.MIXER in scores:
+                row |= dict(zip(("ratio_to_paper", "ratio_sigma"), score.ratio_to(scores[wang.MIXER]), strict=True))
+            yield _rounded(row)
 
 
-def tumours_against_truth(study: Study) -> str:
-    def cells(name: str) -> Iterable[str]:
-        for output in _OUTPUTS.values():
-            yield from (f"{region.mae:.3f} ({region.bias:+.3f})" for region in study.tumours.agreement(name, output))
-
-    header = ["Method", *(f"{output}, {region}" for output in _OUTPUTS for region in "AB")]
-    return _table(header, ([name, *cells(name)] for name in study.tumours.maps))
-
-
-def tumours_against_least_squares(study: Study) -> str:
-    rows = (
-        [
-            name,
-            f"{title}, {letter}",
-            f"{r.bias:+.3f} ({r.lower_limit:+.2f} to {r.upper_limit:+.2f})",
-            f"{r.pearson_r:.2f}",
-            f"{r.mae:.3f}",
-            f"{r.rmse:.3f}",
-            f"{r.mape_percent:.1f}",
-            f"{r.p_bonferroni:.3f}" if r.p_bonferroni >= 0.001 else "< 0.001",
-            "yes" if r.equivalent else "no",
-        ]
-        for name in (erbas.MFLINET, erbas.SHIPPED[0])
-        for title, output in _OUTPUTS.items()
-        for letter, r in zip("AB", study.tumours.agreement(name, output, erbas.WITH_OFFSET), strict=True)
-    )
-    header = ["Method", "Output", "Bias (limits)", "Pearson r", "MAE", "RMSE", "MAPE (%)", "Paired t: p", "Equivalent"]
-    return _table(header, rows)
-
-
-def bit_widths(study: Study) -> str:
-    widths = study.bit_widths
-    series = {"Post-training quantization": widths.after_training, "Quantization-aware training": widths.aware}
-    rows = ([name, *(f"{100 * error:.2f}" for error in errors)] for name, errors in series.items())
-    return _table(["Bits of a weight", *widths.bits], rows)
+def tumour_rows(study: Study) -> Iterator[dict[str, object]]:
+    """The statistics of `flimfpga compare`, against the truth and, as in the paper, against least squares."""
+    for reference in None, erbas.WITH_OFFSET:
+        for method in (name for name in study.tumours.maps if name != reference):
+            for title, output in _OUTPUTS.items():
+                for region in study.tumours.agreement(method, output, reference):
+                    row = {"method": method, "reference": reference or "Truth", "output": title} | vars(region)
+                    yield _rounded({key: value for key, value in row.items() if key != "ssim"})

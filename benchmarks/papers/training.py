@@ -3,7 +3,6 @@
 import copy
 import functools
 import math
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -90,8 +89,8 @@ def _optimizer(network: nn.Module, schedule: Schedule) -> Callable[[float], obje
 
 
 def _train(name: str, network: nn.Module, examples: _Examples, schedule: Schedule) -> Arrays:
-    """The weights of the best epoch, with every epoch's validation `losses` and the CPU `seconds` taken."""
-    start, step, parameters = time.process_time(), _optimizer(network, schedule), list(network.parameters())
+    """The weights of the best epoch, with every epoch's validation `losses`."""
+    step, parameters = _optimizer(network, schedule), list(network.parameters())
     held, batch = round(len(examples.irf) * schedule.validation), schedule.batch // _PIXELS_AN_IRF
     batches = (len(examples.irf) - held) // batch
     losses, best = [], network.state_dict()
@@ -111,7 +110,7 @@ def _train(name: str, network: nn.Module, examples: _Examples, schedule: Schedul
         if epoch - np.argmin(losses) >= (schedule.patience or math.inf):
             break
     weights = {key: values.numpy() for key, values in best.items()}
-    return weights | {"losses": np.array(losses), "seconds": np.array(time.process_time() - start)}
+    return weights | {"losses": np.array(losses)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +121,6 @@ class Trained:
     network: nn.Module
     schedule: Schedule
     losses: np.ndarray
-    seconds: float
 
     @torch.no_grad()
     def outputs(self, signal: np.ndarray, irfs: np.ndarray) -> np.ndarray:
@@ -143,4 +141,4 @@ def train(
             lambda: _train(name, network, _examples(setup, schedule.decays), schedule), shapes, setup, schedule, seed
         )
     network.load_state_dict({key: torch.from_numpy(arrays[key]) for key in shapes})
-    return Trained(name, network.eval(), schedule, arrays["losses"], float(arrays["seconds"]))
+    return Trained(name, network.eval(), schedule, arrays["losses"])

@@ -107,10 +107,11 @@ def test_the_shipped_mixer_needs_under_a_quarter_of_the_papers_multiply_adds():
 
 
 @pytest.mark.usefixtures("empty_cache")
-def test_training_learns_and_is_then_read_from_the_cache():
+def test_training_learns_and_is_then_read_from_the_cache(monkeypatch):
     schedule = Schedule(decays=2000, validation=0.2, batch=40, rate=4e-3, epochs=3)
-    first, again = (train("", networks.PaperMixer, WANG, schedule) for _ in range(2))
-    assert first.seconds == again.seconds
+    first = train("", networks.PaperMixer, WANG, schedule)
+    monkeypatch.setattr("benchmarks.papers.training._train", pytest.fail)
+    again = train("", networks.PaperMixer, WANG, schedule)
     data, truth = decays([3.0], snr_db=38)
     assert np.array_equal(*(methods.network(each)(data) for each in (first, again)), equal_nan=True)
     assert MethodScore(methods.network(again)(data)[:, TAU_AMP], truth).error < 0.2
@@ -172,7 +173,5 @@ def test_verdicts_follow_the_numbers():
     score = functools.partial(MethodScore, truth=np.ones(2))
     near, far = score(np.array([1.1, 0.9])), score(np.array([1.2, 0.8]))
     contests = {"won": {wang.SHIPPED: near, wang.MIXER: far}, "lost": {wang.SHIPPED: far, wang.MIXER: near}}
-    assert tables.head_to_head(SimpleNamespace(contests=contests)).splitlines()[2:] == [
-        "| won | 10.00 | 20.00 | 0.50 ± 0.00 | yes |",
-        "| lost | 20.00 | 10.00 | 2.00 ± 0.00 | **no** |",
-    ]
+    assert tables.losses(SimpleNamespace(contests=contests)) == {"lost": (wang.MIXER, pytest.approx(2))}
+    assert tables.mean_error(contests.values(), wang.SHIPPED) == pytest.approx(np.sqrt(0.1 * 0.2))
