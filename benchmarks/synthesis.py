@@ -27,7 +27,7 @@ _SCRIPT = "; ".join(
         f"{_SYNTHESIS} -run map_luts:",
         "tee -q -o cells.json stat -json",
         # Two groups of lanes have every path that more have.
-        "delete c:*.group_1? c:*.group_[2-9] c:*.group_[2-9]?",
+        "delete c:*.group_1? c:*.group_[23456789]*",
         "setattr -mod -unset keep_hierarchy",
         "flatten",
         "json -o netlist.json {top}",

@@ -41,7 +41,7 @@ class Control(wiring.Component):
             bus.bvalid.eq(bus.awready | bus.bvalid & ~bus.bready),
         ]
         written, index, value = delay(m, bus.awready, cleared=True), delay(m, bus.awaddr[2:]), delay(m, bus.wdata)
-        to_run = index == REGISTERS["run"].address // WORD_BYTES
+        to_run = delay(m, bus.awaddr[2:] == REGISTERS["run"].address // WORD_BYTES)
         with m.If(written & to_run):
             m.d.sync += self.run.eq(value[0])
         m.d.comb += [

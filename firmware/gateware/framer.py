@@ -65,9 +65,10 @@ class Framer(wiring.Component):
         with m.If(step):
             before_last = index == Mux(closing, _TRAILER_WORDS - 2, _RECORD_WORDS - 2)
             m.d.sync += [index.eq(Mux(last, 0, index + 1)), last.eq(before_last)]
+        # What was there for the first word is still there for the last, which therefore waits only for room.
         m.d.comb += [
-            self.pixel_sent.eq(step & last & ~closing),
-            self.frame_sent.eq(step & last & closing),
+            self.pixel_sent.eq(queue.room & last & ~closing),
+            self.frame_sent.eq(queue.room & last & closing),
             self.codes.ready.eq(self.pixel_sent),
             self.notes.ready.eq(self.pixel_sent),
             self.tallies.ready.eq(tallied),

@@ -127,12 +127,8 @@ class Queue(wiring.Component):
             fetch = holds & (self.out.ready | ~self.out.valid)
             m.d.comb += self.out.payload.eq(read(m, memory, head, fetch))
             m.d.sync += self.out.valid.eq(fetch | self.out.valid & ~self.out.ready)
-        else:  # A block RAM reads fast only into a plain register, which cannot wait.
-            m.submodules.front = front = Queue(self._shape, _FRONT_ENTRIES, latency=2)
-            wiring.connect(m, front.out, wiring.flipped(self.out))
-            fetch = holds & front.room
-            entry = delay(m, read(m, memory, head))
-            m.d.comb += [front.put.eq(delay(m, fetch, 2, cleared=True)), front.entry.eq(entry)]
+        else:
+            fetch = through_front(m, holds, read(m, memory, head), self.out)
         # `fetch` comes late in the cycle, so it chooses between sums and enters none.
         m.d.sync += [
             tail.eq(Mux(self.put, tail + 1, tail)),
@@ -142,6 +138,18 @@ class Queue(wiring.Component):
             self.room.eq(level <= memory.depth - self._latency - 2),
         ]
         return m
+
+
+def through_front(m: Module, holds: Value, entry: Any, out: Any) -> Value:
+    """Bring a block RAM's entries to the stream `out`. Returns when to fetch one, to be at `entry` a cycle later.
+
+    Such a RAM reads fast only into a plain register, which cannot wait. So a short queue follows that register.
+    """
+    m.submodules.front = front = Queue(entry.shape(), _FRONT_ENTRIES, latency=2)
+    wiring.connect(m, front.out, wiring.flipped(out))
+    fetch = holds & front.room
+    m.d.comb += [front.put.eq(delay(m, fetch, 2, cleared=True)), front.entry.eq(delay(m, entry))]
+    return fetch
 
 
 class Pages(wiring.Component):

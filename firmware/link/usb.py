@@ -7,9 +7,9 @@ clock has a domain of its own, "link", so that emptying the pipes resets it and 
 from amaranth import Cat, ClockDomain, ClockSignal, Const, DomainRenamer, Module, Mux, ResetSignal, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.cdc import FFSynchronizer
-from amaranth.lib.fifo import AsyncFIFOBuffered
 from amaranth.lib.wiring import In, Out
 
+from flimfpga.firmware.gateware.crossing import CrossingQueue
 from flimfpga.firmware.interface import pipes
 from flimfpga.firmware.interface.pipes import BLOCK_WORDS, COUNT_BITS, Kind
 from flimfpga.firmware.link.bridge import BUS, HOST, bridge, outer_members
@@ -25,24 +25,24 @@ _RESULT_BLOCKS = 8  # Half a SwissSPAD fills them in a pause of 60 µs on the ca
 _SPARE_BLOCKS = 2  # An incoming pipe is ready while so many are free, because its host sees that a little late.
 
 
-def _incoming(m: Module, pipe: wiring.PureInterface, blocks: int) -> AsyncFIFOBuffered:
-    queue = AsyncFIFOBuffered(width=32, depth=blocks * BLOCK_WORDS + 1, w_domain="usb", r_domain="link")
-    m.d.comb += [queue.w_en.eq(pipe.write), queue.w_data.eq(pipe.data)]
-    m.d.usb += pipe.ready.eq(queue.w_level <= (blocks - _SPARE_BLOCKS) * BLOCK_WORDS)
+def _incoming(m: Module, pipe: wiring.PureInterface, blocks: int) -> CrossingQueue:
+    queue = CrossingQueue(32, blocks * BLOCK_WORDS, writer="usb", reader="link")
+    m.d.comb += [queue.put.eq(pipe.write & queue.room), queue.entry.eq(pipe.data)]
+    m.d.usb += pipe.ready.eq(queue.level <= (blocks - _SPARE_BLOCKS) * BLOCK_WORDS)
     return queue
 
 
-def _outgoing(m: Module, pipe: wiring.PureInterface, blocks: int, room: Signal) -> AsyncFIFOBuffered:
+def _outgoing(m: Module, pipe: wiring.PureInterface, blocks: int, room: Signal) -> CrossingQueue:
     """A block takes words until the queue first runs dry."""
-    queue = AsyncFIFOBuffered(width=32, depth=blocks * BLOCK_WORDS + 1, w_domain="link", r_domain="usb")
-    place, count = Signal(range(BLOCK_WORDS)), Signal(range(BLOCK_WORDS))
+    queue = CrossingQueue(32, blocks * BLOCK_WORDS, writer="link", reader="usb")
+    place, count, taking = Signal(range(BLOCK_WORDS)), Signal(range(BLOCK_WORDS)), Signal(init=1)
+    m.d.comb += queue.out.ready.eq(pipe.read & taking)
     with m.If(pipe.read):
-        m.d.usb += [place.eq(place + 1), pipe.data.eq(0)]
+        m.d.usb += [place.eq(place + 1), pipe.data.eq(0), taking.eq(0)]
         with m.If(place == BLOCK_WORDS - 1):
-            m.d.usb += [pipe.data.eq(Cat(count, room, Const(pipes.TRAILER_MARK, 16))), count.eq(0)]
-        with m.Elif(queue.r_rdy & (count == place)):
-            m.d.comb += queue.r_en.eq(1)
-            m.d.usb += [pipe.data.eq(queue.r_data), count.eq(count + 1)]
+            m.d.usb += [pipe.data.eq(Cat(count, room, Const(pipes.TRAILER_MARK, 16))), count.eq(0), taking.eq(1)]
+        with m.Elif(queue.out.valid & taking):
+            m.d.usb += [pipe.data.eq(queue.out.payload), count.eq(count + 1), taking.eq(place != BLOCK_WORDS - 2)]
     return queue
 
 
@@ -136,16 +136,22 @@ class UsbNode(wiring.Component):
         m.submodules.pixel_queue = pixels = _incoming(m, self.pixels, self._inbox_blocks)
         m.submodules.reply_queue = replies = _outgoing(m, self.replies, _REPLY_BLOCKS, room)
         m.submodules.result_queue = results = _outgoing(m, self.results, _RESULT_BLOCKS, room)
-        free = self._inbox_blocks - _SPARE_BLOCKS - pixels.w_level // BLOCK_WORDS
+        free = self._inbox_blocks - _SPARE_BLOCKS - pixels.level // BLOCK_WORDS
         m.d.usb += room.eq(Mux(free > 0, free, 0))
 
         m.submodules.runner = runner = DomainRenamer("link")(_Commands())
         m.submodules.unpacker = unpacker = DomainRenamer("link")(_Pixels())
-        wiring.connect(m, commands.r_stream, runner.sink)
-        wiring.connect(m, runner.replies, replies.w_stream)
+        wiring.connect(m, commands.out, runner.sink)
         wiring.connect(m, runner.bus, wiring.flipped(host.bus))
-        wiring.connect(m, pixels.r_stream, unpacker.sink)
+        wiring.connect(m, pixels.out, unpacker.sink)
         wiring.connect(m, unpacker.source, wiring.flipped(host.pixels))
-        wiring.connect(m, wiring.flipped(host.results), results.w_stream)
+        m.d.comb += [
+            runner.replies.ready.eq(replies.room),
+            replies.put.eq(runner.replies.valid),
+            replies.entry.eq(runner.replies.payload),
+            host.results.ready.eq(results.room),
+            results.put.eq(host.results.valid & results.room),
+            results.entry.eq(host.results.payload),
+        ]
         bridge(m, host, self, self._shell, self._module)
         return m

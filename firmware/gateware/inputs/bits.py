@@ -27,16 +27,16 @@ class BitInput(CameraInput):
         m, pixels = Module(), len(self.port.tdata)
         judge, place = self._check(m, pixels, self.settings.binary_frames)
         past_grace = place.image[_SMALL_BITS:].any()
-        carries = place.last_image | past_grace | place.image[:_SMALL_BITS].all()
-        gate_ends, leaving = place.last_beat & place.last_image, Signal()
+        carries = delay(m, place.last_image | past_grace | place.image[:_SMALL_BITS].all())
+        gate_ends, leaving = place.last_beat & delay(m, place.last_image), Signal()
         m.d.comb += judge.room.eq(~(carries & leaving) & (self.buffer_free | ~gate_ends))
 
         small, large = (ram(m, bits * pixels, MAX_BIT_BEATS) for bits in (_SMALL_BITS, _LARGE_BITS))
         address, source = delay(m, place.beat[:_ADDRESS_BITS]), Signal(_ADDRESS_BITS)
         small_counts = delay(m, read(m, small, address))
         large_counts = delay(m, read(m, large, delay(m, Mux(leaving, source, place.beat)[:_ADDRESS_BITS])))
-        bits, from_large = delay(m, place.data, _READ_LATENCY), delay(m, past_grace, _READ_LATENCY)
-        from_small = delay(m, place.image != 0, _READ_LATENCY)
+        bits, from_large = delay(m, place.data, _READ_LATENCY), delay(m, past_grace, _READ_LATENCY + 1)
+        from_small = delay(m, place.image != 0, _READ_LATENCY + 1)
         sums = []
         for index, bit in enumerate(bits):
             so_far = Mux(from_small, small_counts.word_select(index, _SMALL_BITS), 0)

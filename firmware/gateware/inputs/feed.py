@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, ClockDomain, Module, Mux, Signal, Value
+from amaranth.hdl import Cat, ClockDomain, ClockSignal, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
-from amaranth.lib.fifo import AsyncFIFO
 from amaranth.lib.wiring import In, Out
 
+from flimfpga.firmware.gateware.crossing import CrossingQueue
 from flimfpga.firmware.gateware.naming import name_from_caller
 from flimfpga.firmware.gateware.pipeline import delay
 from flimfpga.firmware.interface.inputs.memory import BURST_BEATS, MEMORY_ADDRESS_BITS, RUN_BURSTS
@@ -66,7 +66,7 @@ def less_one(m: Module, value: Value) -> Value:
 class Crossing(wiring.Component):
     """Brings a sensor's `port` from its `clock` to `out`, where `gap` marks a beat that follows some lost ones.
 
-    Beats are lost only if they come faster than one a cycle. The sensor's side needs no reset, so its clock may stop.
+    Beats are lost only if they come faster than one a cycle. Neither side is reset, so the sensor's clock may stop.
     """
 
     def __init__(self, port: wiring.Signature) -> None:
@@ -74,23 +74,24 @@ class Crossing(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.domains.sensor = sensor = ClockDomain(reset_less=True)
+        m.domains.sensor = sensor = ClockDomain(reset_less=True, local=True)
+        m.domains.shell = shell = ClockDomain(reset_less=True, local=True)
         names = [name for name in self.port.signature.members if name != "tvalid"]
         payload, out = (Cat(getattr(side, name) for name in names) for side in (self.port, self.out))
-        m.submodules.fifo = fifo = AsyncFIFO(
-            width=len(payload) + 1, depth=_CROSSING_BEATS, w_domain="sensor", r_domain="sync"
+        m.submodules.queue = queue = CrossingQueue(
+            len(payload) + 1, _CROSSING_BEATS, writer="sensor", reader="shell", always_ready=True
         )
-        beat, lost = Signal(len(payload)), Signal()
-        m.d.sensor += [beat.eq(payload), fifo.w_en.eq(self.port.tvalid)]
-        with m.If(fifo.w_en):
-            m.d.sensor += lost.eq(~fifo.w_rdy)
-        arrived = delay(m, fifo.r_data)
+        beat, valid, lost = Signal(len(payload)), Signal(), Signal()
+        m.d.sensor += [beat.eq(payload), valid.eq(self.port.tvalid)]
+        with m.If(valid):
+            m.d.sensor += lost.eq(~queue.room)
         m.d.comb += [
             sensor.clk.eq(self.clock),
-            fifo.w_data.eq(Cat(beat, lost)),
-            fifo.r_en.eq(1),
-            self.out.tvalid.eq(delay(m, fifo.r_rdy, cleared=True)),
-            Cat(out, self.gap).eq(arrived),
+            shell.clk.eq(ClockSignal()),
+            queue.put.eq(valid & queue.room),
+            queue.entry.eq(Cat(beat, lost)),
+            self.out.tvalid.eq(queue.out.valid),
+            Cat(out, self.gap).eq(queue.out.payload),
         ]
         return m
 

@@ -1,7 +1,6 @@
 """The input for a camera that sends an image for each gate, and the check of any camera's frames."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
@@ -16,14 +15,17 @@ from flimfpga.fixed.steps import WORD
 
 @dataclass(frozen=True)
 class Place:
-    """Where a camera's beat lies, in the cycle in which it is judged. A gate has `binary_frames` images."""
+    """Where a camera's beat lies, in the cycle in which it is judged. A gate has `binary_frames` images.
 
+    `image` and `last_image` come a cycle earlier, so that what follows from them can be registered.
+    """
+
+    image: Value
+    last_image: Value
     data: Value
     beat: Value
-    image: Value
     gate: Value
     last_beat: Value
-    last_image: Value
     last_of_frame: Value
 
 
@@ -63,8 +65,8 @@ class CameraInput(wiring.Component):
             judge.wrong.eq(delay(m, (delay(m, port.tlast) != last_beat) | (delay(m, ends) != last_of_frame))),
             self.verdicts.eq(judge.verdicts),
         ]
-        counts: list[Any] = [beat, image, gate, last_beat, last_image, last_of_frame]
-        return judge, Place(delay(m, port.tdata, 2), *(delay(m, value) for value in counts))
+        late = [delay(m, value) for value in (beat, gate, last_beat, last_of_frame)]
+        return judge, Place(image, last_image, delay(m, port.tdata, 2), *late)
 
     def _burst(self, m: Module, began: Value, number: Value, gate: Value) -> Value:
         """Where burst `number` of a `gate`'s image goes, two cycles later, if it `began` in the cycle between."""
