@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flimfpga.common import threads
+from flimfpga.common import memory, threads
 from flimfpga.common.compiled import BORROWS, FAST, kernel
 from flimfpga.common.small import runs_of
 from flimfpga.common.threads import claim, in_parallel, on_every_core
@@ -19,7 +19,7 @@ from flimfpga.physics.dead_time import DeadTime
 
 Index = slice | np.ndarray  # Pixels, numbered through every axis but time.
 RUN = 8  # Samples are runs of this many pixels, which are quick to read and show each pixel's neighbours.
-_CHUNK_VALUES = 1 << 19  # Small enough to stay in the cache.
+_CHUNK_VALUES = 1 << 17  # Small enough to stay in the cache.
 _MOST_PLAIN_BINS = 1 << 15  # Their sum fits 32 bits.
 TILE = 256 + 16  # Pixels whose windows stay in the first cache. At a power of two they would evict each other.
 _CLIPPED, _BROKEN = np.uint8(Flag.CLIPPED), np.uint8(Flag.TOO_DIM)
@@ -43,7 +43,9 @@ def take(array: np.ndarray, index: Index) -> np.ndarray:
     """Rows (pixels, bins) of `array` (..., bins): a view where its layout allows, and never a copy of the whole."""
     try:
         rows = np.reshape(array, (-1, array.shape[-1]), copy=False)
-        return rows[index] if isinstance(index, slice) or not rows.flags.c_contiguous else rows.take(index, 0)
+        if isinstance(index, slice) or not rows.flags.forc:
+            return rows[index]
+        return rows.take(index, 0) if rows.flags.c_contiguous else rows.T.take(index, 1).T
     except ValueError:
         return array[np.unravel_index(numbers(index), array.shape[:-1])]
 
@@ -64,14 +66,26 @@ def for_each(values: np.ndarray, pixels: int) -> np.ndarray:
 
 
 @kernel()
-def by_pixel(planes: np.ndarray) -> np.ndarray:
-    """A contiguous transpose, in tiles. NumPy's takes five times as long."""
-    out = np.empty(planes.shape[::-1], planes.dtype)
-    for first in range(0, len(out), 32):
-        for window in range(len(planes)):
-            for pixel in range(np.uint64(first), np.uint64(min(first + 32, len(out)))):
-                out[pixel, window] = planes[window, pixel]
+def transposed(matrix: np.ndarray) -> np.ndarray:
+    """A contiguous copy, made in strips. NumPy takes several times as long."""
+    out = np.empty(matrix.shape[::-1], matrix.dtype)
+    for first in range(0, len(matrix), 8):
+        if first + 8 <= len(matrix):
+            for column in range(len(out)):
+                for step in range(8):
+                    out[column, np.uint64(first + step)] = matrix[np.uint64(first + step), column]
+        else:
+            for row in range(first, len(matrix)):
+                for column in range(len(out)):
+                    out[column, row] = matrix[row, column]
     return out
+
+
+def _columns(rows: np.ndarray) -> np.ndarray:
+    """A contiguous float32 copy of the transpose."""
+    if abs(rows.strides[0]) < abs(rows.strides[1]):
+        return np.array(rows.T, np.float32, order="C")
+    return transposed(np.array(rows, np.float32, order="C"))
 
 
 def evenly(pixels: int, count: int, run: int = 1) -> np.ndarray:
@@ -84,15 +98,13 @@ def evenly(pixels: int, count: int, run: int = 1) -> np.ndarray:
     return np.repeat(starts - np.arange(0, len(starts) * run, run), run) + np.arange(len(starts) * run)
 
 
-@kernel(**FAST)
-def _sum_runs(rows: np.ndarray, runs: np.ndarray, planes: np.ndarray, first: int) -> None:
-    """`runs` has the first bin, one past the last, and the window of each."""
-    for pixel in range(len(rows)):
-        for run in range(len(runs)):
-            total = rows[pixel, runs[run, 0]]
-            for k in range(runs[run, 0] + np.uint32(1), runs[run, 1]):
-                total += rows[pixel, k]
-            planes[runs[run, 2], first + pixel] += total
+@kernel(**FAST, **BORROWS)
+def _add_columns(columns: np.ndarray, table: np.ndarray, planes: np.ndarray, first: int) -> None:
+    for k in range(len(columns)):
+        if table[k] != NO_WINDOW:
+            column, target = columns[k], planes[table[k], first:]
+            for pixel in range(len(column)):
+                target[pixel] += column[pixel]
 
 
 @kernel(inline="always")
@@ -226,20 +238,22 @@ class Cube:
         return self.pixels // self.frame_pixels
 
     @functools.cached_property
-    def _plain(self) -> bool:
-        """Whether the counts are words that need only be added."""
-        words = self.counts.dtype in (np.uint8, np.uint16) and self.bins <= _MOST_PLAIN_BINS
-        return words and self.blank is None and not (self.binary_frames or self.dead_time)
-
-    @property
     def quick(self) -> bool:
-        """Whether `sums` is one pass of a kernel."""
-        return self._plain and self.counts.flags.c_contiguous
+        """Whether the counts are words that need only be added, so that `sums` is one pass of a kernel."""
+        words = self.counts.dtype in (np.uint8, np.uint16) and self.counts.flags.c_contiguous
+        return (
+            words
+            and self.bins <= _MOST_PLAIN_BINS
+            and self.blank is None
+            and not (self.binary_frames or self.dead_time)
+        )
+
+    def _without_pile_up(self, counts: np.ndarray) -> np.ndarray:
+        return counts if self.binary_frames is None else undo_pile_up(counts, self.binary_frames)
 
     def linear(self, raw: np.ndarray) -> np.ndarray:
         """A float32 copy of `raw`, free of a SPAD's pile-up."""
-        rows = np.array(raw, np.float32, order="C")
-        return rows if self.binary_frames is None else undo_pile_up(rows, self.binary_frames)
+        return self._without_pile_up(np.array(raw, np.float32, order="C"))
 
     def sums(self, index: Index, table: np.ndarray) -> np.ndarray:
         """float32 (windows + 1, pixels): the sums of the bins that `table` gives each window, then the largest bin."""
@@ -249,26 +263,23 @@ class Cube:
             rows, chosen = (rows[index], None) if isinstance(index, slice) else (rows, index)
             return window_sums(rows, table, windows, chosen)
 
-        planes, live = np.zeros((windows + 1, count), np.float32), table != NO_WINDOW
-        edges = np.flatnonzero(np.diff(table, prepend=-2, append=-2))
-        runs = np.column_stack([edges[:-1], edges[1:], table[edges[:-1]]])[live[edges[:-1]]].astype(np.uint32)
-        spans = runs_of(live)
+        planes, spans = memory.empty((windows + 1, count), np.float32), runs_of(table != NO_WINDOW)
 
         def work(part: slice) -> None:
-            raw = take(self.counts, pixels := part_of(index, part))
-            if self._plain:
-                planes[:, part] = window_sums(raw, table, windows)
-                return
             with np.errstate(invalid="ignore", over="ignore"):
-                rows = self.linear(raw)
+                columns = _columns(take(self.counts, pixels := part_of(index, part)))
+                planes[:-1, part], planes[-1, part] = (
+                    0,
+                    np.max([columns[first:stop].max(0) for first, stop in spans], 0),
+                )
+                columns = self._without_pile_up(columns)
                 if self.dead_time:
-                    self.dead_time.undo(rows)
+                    self.dead_time.undo(columns)
                 if self.blank is not None:
-                    rows -= self.linear(take(self.blank, pixels))
-                planes[-1, part] = np.max([raw[:, first:stop].max(1) for first, stop in spans], 0)
-            _sum_runs(rows, runs, planes, part.start)
+                    columns -= self._without_pile_up(_columns(take(self.blank, pixels)))
+            _add_columns(columns, table.astype(np.int16), planes, part.start)
 
-        in_parallel(work, count, max(_CHUNK_VALUES // self.bins, 1))
+        in_parallel(work, count, _CHUNK_VALUES // self.bins | 16)
         return planes
 
     def levels(self, index: Index, widths: np.ndarray, scale: float) -> Levels:

@@ -7,7 +7,7 @@ import numpy as np
 from flimfpga.common.small import median, moving_sum, runs_of
 from flimfpga.physics.instrument import Detector
 
-_ROWS = 128  # Pixels that give the noise to a few per cent.
+ROWS = 128  # Pixels that give the noise to a few per cent.
 _DEAD_EVIDENCE = 12.0  # Counts that a run of empty bins should have held: by chance, 1 in 160,000.
 _DEAD_REACH = 12  # bins, over which a decay is about level
 _DIFFERENCE_GAIN = 70  # The variance of a fourth difference, over that of one bin.
@@ -84,13 +84,11 @@ def _few_gates(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return summed[order], variance[order]
 
 
-def estimate_noise(rows: np.ndarray, detector: Detector | None, offset: float | None = None) -> Noise:
-    """From the scatter between neighbouring bins of `rows` (pixels, bins), which are free of pile-up.
+def estimate_noise(bright: np.ndarray, dim: np.ndarray, detector: Detector | None, offset: float | None) -> Noise:
+    """From the scatter between neighbouring bins of a sample's brightest and dimmest `ROWS`, free of pile-up.
 
     `offset` is their mean dark level, if it is known.
     """
-    order = np.argsort(rows @ np.ones(rows.shape[1], np.float32))
-    bright, dim = rows[np.sort(order[-_ROWS:])], rows[order[:_ROWS]]
     step, summed = count_step(bright), bright.mean(0, dtype=float)
     least, signed = 1e-7 * abs(summed).max(), bool(bright.min() < 0)
     if len(summed) < _FEW_GATES and len(bright) > _FEW_GATES:
@@ -140,7 +138,7 @@ def without_stray_ends(rows: np.ndarray, live: np.ndarray) -> np.ndarray:
     """`live` without a first or last bin that is unlike its neighbours in each pixel, as a stray frame is."""
     live, places = live.copy(), np.flatnonzero(live)
     for end in (places[:6], places[:-7:-1]) if len(rows) >= 100 and len(places) >= _FEW_GATES else ():
-        steps = np.mean(np.diff(rows[:, end].astype(float)) ** 2, axis=0)
+        steps = (np.diff(rows.T[end].astype(float), axis=0) ** 2).mean(1)
         live[end[0]] = steps[0] <= 4 * steps[1:].max() + 50 / len(rows) * steps[0] ** 0.5
     return live
 
@@ -148,7 +146,7 @@ def without_stray_ends(rows: np.ndarray, live: np.ndarray) -> np.ndarray:
 def find_clip_level(rows: np.ndarray, peaks: np.ndarray) -> float:
     """The highest of the `peaks` of `rows`, if far more bins hold it than the values just below; else infinity."""
     top = float(peaks.max())
-    reaching = rows[peaks == top][:_ROWS]
+    reaching = rows[peaks == top][:ROWS]
     if (reaching == reaching[0]).all():  # Copies of one curve are no further evidence.
         reaching = reaching[:1]
     at_top = np.count_nonzero(reaching == top)

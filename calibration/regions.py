@@ -9,7 +9,7 @@ import numpy as np
 
 from flimfpga.calibration.components import HOPELESS, Answers, Lifetimes, ladder, lifetimes
 from flimfpga.calibration.corrections import Corrector
-from flimfpga.calibration.cube import by_pixel
+from flimfpga.calibration.cube import transposed
 from flimfpga.calibration.irf_image import add_rows
 from flimfpga.calibration.likelihood import DARK, GATE, SHARE, SHIFT, TAIL
 from flimfpga.calibration.model import Belief, Sums, fit
@@ -51,7 +51,7 @@ class RegionSums:
             if count == 1:
                 counts += usable @ read.windows
             else:
-                add_rows(by_pixel(read.windows.T), group, usable, counts)
+                add_rows(transposed(read.windows.T), group, usable, counts)
             pixels += np.bincount(group, usable, count)
             variance += np.bincount(group, usable * read.variance, count)
             keys = group * classes + np.maximum(found.irfs.classes(some), 0)

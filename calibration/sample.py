@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from flimfpga.calibration.axis import Axis
-from flimfpga.calibration.cube import by_pixel, for_each, pick
+from flimfpga.calibration.cube import for_each, pick, transposed
 from flimfpga.calibration.given import NothingToFit
 from flimfpga.calibration.irf_image import add_rows
 from flimfpga.calibration.irfs import MISSING, Irfs
@@ -59,7 +59,7 @@ class Sample:
     @functools.cached_property
     def windows(self) -> np.ndarray:
         """(pixels, windows), contiguous."""
-        return by_pixel(self.planes[:-1])
+        return transposed(self.planes[:-1])
 
     def or_nothing(self, survey: Survey) -> "Sample":
         if not len(self):

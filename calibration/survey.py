@@ -14,6 +14,7 @@ from flimfpga.fixed.pixels import Flag
 
 _FIRST_PIXELS, _MOST_VALUES = 1536, 1 << 25
 _WANTED_COUNTS = 4e5  # Enough to show a reflection of 0.05 %.
+_CACHED_VALUES = 1 << 17
 _SAME_GAIN = 0.2  # A stated gain is believed if the noise agrees to within this share.
 
 
@@ -58,12 +59,21 @@ def _inspect(given: Given, index: np.ndarray, raw: np.ndarray) -> tuple[Cube, No
     if not given.clip_level_given:
         cube = dataclasses.replace(cube, clip_level=min(cube.clip_level, detector.find_clip_level(raw, peaks)))
     usable = peaks < cube.clip_level
-    rows = cube.linear(raw if usable.all() else raw[usable])
-    summed = (np.ones(len(rows), np.float32) @ rows).astype(float)
+    rows, wanted = raw if usable.all() else raw[usable], given.wanted.astype(np.float32)
+    summed, totals, step = np.zeros(cube.bins), np.empty(len(rows), np.float32), max(_CACHED_VALUES // cube.bins, 1)
+    for start in range(0, len(rows), step):
+        some = cube.linear(rows[start : start + step])
+        summed += np.ones(len(some), np.float32) @ some
+        totals[start : start + step] = some @ wanted
     if cube.binary_frames or not summed.any():
         return cube, Noise(), summed, len(rows)
     offset = float(pick(cube.dark, index).mean()) if given.background_given and cube.blank is None else None
-    noise = detector.estimate_noise(rows if given.wanted.all() else rows[:, given.wanted], given.detector, offset)
+    order = np.argsort(totals)
+    bright, dim = (
+        cube.linear(rows[x]).compress(given.wanted, 1)
+        for x in (np.sort(order[-detector.ROWS :]), order[: detector.ROWS])
+    )
+    noise = detector.estimate_noise(bright, dim, given.detector, offset)
     if given.noise_scale and abs(noise.scale / given.noise_scale - 1) < _SAME_GAIN:
         noise = dataclasses.replace(noise, scale=given.noise_scale)
     return cube, noise, summed / noise.scale, len(rows)

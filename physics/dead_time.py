@@ -12,30 +12,38 @@ _LEAST_OPEN = 0.05  # Of the time; a bin that is blind for longer cannot be corr
 
 
 @kernel(**FAST)
-def _blind(row: np.ndarray, terms: tuple, before: np.ndarray, out: np.ndarray) -> np.float32:
-    """Fills `out` with each bin's blind share, and returns the row's total. A NaN counts as no photon."""
-    whole, part, periods, per_photon = terms
-    total = np.float32(0)
-    for k in range(len(row)):
-        before[k] = total
-        total += np.float32(0) if np.isnan(row[k]) else row[k]
-    before[len(row)] = total
-    for k in range(len(row)):
-        earlier = before[whole[k]] + part[k] * (before[whole[k] + np.uint32(1)] - before[whole[k]]) + periods[k] * total
-        out[k] = ((before[k] + before[k + 1]) / np.float32(2) - earlier) * per_photon
-    return total
+def _blind(columns: np.ndarray, terms: tuple) -> tuple[np.ndarray, np.ndarray]:
+    """The blind share of each of `columns` (bins, pixels), and each pixel's total. A NaN counts as no photon."""
+    (whole, part, periods, per_photon), (bins, pixels), half = terms, columns.shape, np.float32(0.5)
+    before, out = np.zeros((bins + 1, pixels), np.float32), np.empty((bins, pixels), np.float32)
+    for k in range(bins):
+        counts, start, end = columns[k], before[k], before[k + 1]
+        for pixel in range(pixels):
+            end[pixel] = start[pixel] + (np.float32(0) if np.isnan(counts[pixel]) else counts[pixel])
+    total = before[bins]
+    for k in range(bins):
+        start, end, early, late, blind = before[k], before[k + 1], before[whole[k]], before[whole[k] + 1], out[k]
+        share, turns = part[k], periods[k]
+        for pixel in range(pixels):
+            earlier = early[pixel] + share * (late[pixel] - early[pixel]) + turns * total[pixel]
+            blind[pixel] = ((start[pixel] + end[pixel]) * half - earlier) * per_photon
+    return out, total
 
 
 @kernel(**FAST)
-def _undo(rows: np.ndarray, terms: tuple) -> None:
-    before, blind = np.empty(rows.shape[1] + 1, np.float32), np.empty(rows.shape[1], np.float32)
-    for pixel in range(len(rows)):
-        row, raised = rows[pixel], np.float32(0)
-        total = np.float32(_blind(row, terms, before, blind))
-        for k in range(len(row)):
-            row[k] /= max(np.float32(1) - blind[k], np.float32(_LEAST_OPEN))
-            raised += np.float32(0) if np.isnan(row[k]) else row[k]
-        row *= total / max(raised, np.float32(1e-30))
+def _undo(columns: np.ndarray, terms: tuple) -> None:
+    blind, total = _blind(columns, terms)
+    raised = np.full(len(total), 1e-30, np.float32)
+    for k in range(len(columns)):
+        counts, lost = columns[k], blind[k]
+        for pixel in range(len(total)):
+            counts[pixel] = found = counts[pixel] / max(np.float32(1) - lost[pixel], np.float32(_LEAST_OPEN))
+            raised[pixel] += np.float32(0) if np.isnan(found) else found
+    for pixel in range(len(total)):
+        raised[pixel] = total[pixel] / raised[pixel]
+    for counts in columns:
+        for pixel in range(len(total)):
+            counts[pixel] *= raised[pixel]
 
 
 @dataclass(frozen=True)
@@ -59,9 +67,8 @@ class DeadTime:
         """Of the laser's pulses, in which each bin of a float32 decay was blind: one for each photon counted within the
         dead time before it, in this period or in earlier ones.
         """
-        _blind(row, self._terms, np.empty(len(row) + 1, np.float32), out := np.empty_like(row))
-        return out
+        return _blind(row.reshape(-1, 1), self._terms)[0].ravel()
 
-    def undo(self, rows: np.ndarray) -> None:
-        """Make float32 decays as they would be with no dead time. Each keeps its photons, and so its noise."""
-        _undo(rows, self._terms)
+    def undo(self, columns: np.ndarray) -> None:
+        """Make float32 decays (bins, pixels) as they would be with no dead time. Each keeps its photons and noise."""
+        _undo(columns, self._terms)

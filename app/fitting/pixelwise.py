@@ -7,7 +7,7 @@ import numpy as np
 
 from flimfpga.calibration.calibrate import first_look, refine
 from flimfpga.calibration.corrections import Corrected
-from flimfpga.calibration.cube import Cube, by_pixel
+from flimfpga.calibration.cube import Cube, transposed
 from flimfpga.calibration.model import ModelError, resolved_ns
 from flimfpga.calibration.refusals import DECAY_EVIDENCE
 from flimfpga.calibration.result import Calibration
@@ -116,7 +116,7 @@ def by_likelihood(gatherer: Gatherer, progress: Progress | None = None) -> Colum
 
     def fit_some(read: Corrected, blur: np.ndarray | None, classes: np.ndarray, columns: Columns, some: slice) -> None:
         windows, variance, values = (
-            by_pixel(np.ascontiguousarray(read.windows[some].T)),
+            transposed(np.ascontiguousarray(read.windows[some].T)),
             read.variance[some],
             columns.values[:, some],
         )

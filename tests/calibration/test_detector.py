@@ -8,7 +8,8 @@ from tests.fitting.dyes import Bench
 
 @pytest.mark.parametrize("scale", [1, 4, 0.37])
 def test_what_a_photon_is_worth(scale):
-    noise = detector.estimate_noise(Bench().dye(1.5, shape=(200,)).astype(np.float32) * scale, None)
+    rows = Bench().dye(1.5, shape=(200,)).astype(np.float32) * scale
+    noise = detector.estimate_noise(rows, rows, None, None)
     assert not noise.analog
     assert noise.scale == (pytest.approx(scale, rel=0.05) if scale < 1 else scale)
 
@@ -16,7 +17,7 @@ def test_what_a_photon_is_worth(scale):
 @pytest.mark.parametrize("stated", [Detector.ICCD, None])
 def test_an_intensifier_is_recognised_with_its_gain(stated):
     rows = Bench("iccd176", gain_adu=3).dye(0.6, 3000, shape=(200,), background=0).astype(np.float32)
-    noise = detector.estimate_noise(rows, stated)
+    noise = detector.estimate_noise(rows, rows, stated, None)
     assert noise.analog
     assert (noise.scale, noise.floor) == pytest.approx((6, 3.8**2), rel=0.15)
 
