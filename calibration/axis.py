@@ -16,9 +16,8 @@ from flimfpga.physics.timing import Timing
 
 
 @kernel()
-def _interpolation(at: np.ndarray, gains: np.ndarray, table: np.ndarray, size: int) -> tuple:
+def _interpolation(at: np.ndarray, gains: np.ndarray, table: np.ndarray, windows: int, size: int) -> tuple:
     """The sparse matrix of a `Sampling`, for bins that read a grid of `size` points `at` these places, by cubics."""
-    windows = table.max() + 1
     first, following = np.full(windows, -1), np.empty(len(table), np.intp)  # Each window's bins, as a linked list.
     for k in range(len(table) - 1, -1, -1):
         if table[k] != NO_WINDOW:
@@ -87,7 +86,9 @@ class Axis:
         grid, timing = self.grid, self.timing
         gains = timing.exposure * (timing.bin_ns / grid.step_ns)
         return Sampling(
-            *_interpolation(grid.position(timing.times_ns), gains, self.table.astype(np.intp), grid.points),
+            *_interpolation(
+                grid.position(timing.times_ns), gains, self.table.astype(np.intp), self.windows, grid.points
+            ),
             grid.step_ns,
             grid.period,
             self.bins if self.pedestal else self.exposure,

@@ -70,7 +70,7 @@ class Plan:
     @functools.cached_property
     def _codes(self) -> np.ndarray:
         """Each class's context."""
-        return class_contexts(self.windows, is_list=self.pools and self.pooling is None)
+        return class_contexts(self.windows, is_list=self._is_list)
 
     @functools.cached_property
     def model(self) -> Model:
@@ -80,6 +80,10 @@ class Plan:
     @property
     def shape(self) -> tuple[int, int]:
         return self.calibration.cube.shape
+
+    @property
+    def _is_list(self) -> bool:
+        return self.pools and self.pooling is None
 
     @property
     def _binning(self) -> int:
@@ -299,7 +303,8 @@ class Plan:
             "tau_range_ns": [tau * placement.time_scale for tau in self.model.ranges.tau_ns],
         }
         name = f"{self.route.origin} model {self.model.name}"
-        return summary(self.inputs, self.calibration, name, pooled=self.pooling is not None) | {"network": how}
+        record = summary(self.inputs, self.calibration, name, pooled=self.pooling is not None, is_list=self._is_list)
+        return record | {"network": how}
 
 
 @blas_on_one_thread()

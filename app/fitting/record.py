@@ -83,7 +83,10 @@ def extras(found: Calibration) -> dict[str, Any]:
     return {"summed": _summed_decay(found), "fields": notes.fields(found)}
 
 
-def summary(inputs: Inputs, found: Calibration | None, route: str, *, pooled: bool = False) -> dict[str, Any]:
+def summary(
+    inputs: Inputs, found: Calibration | None, route: str, *, pooled: bool = False, is_list: bool = False
+) -> dict[str, Any]:
+    """`is_list` is for pixels that would have been `pooled`, but proved unrelated."""
     options, given, timing = inputs.options, inputs.given, inputs.given.timing
     settings = {
         "instrument": inputs.instrument and inputs.instrument.name,
@@ -113,6 +116,8 @@ def summary(inputs: Inputs, found: Calibration | None, route: str, *, pooled: bo
             said.append(
                 "Each pixel took in those neighbours whose photons agree with its own (--binning 1 turns this off)."
             )
+        elif is_list:
+            said.append("Neighbouring pixels are unrelated, as in a list of decays, so each was fitted alone.")
         elif binning > 1:
             said.append(f"Each pixel was fitted with the sum of the {binning} x {binning} around it.")
     return {"settings": settings, "calibration": calibration, "route": route, "notes": said} | common

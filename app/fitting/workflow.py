@@ -203,7 +203,10 @@ def _fit_pixels(
     chosen = "as asked" if method == "mle" else route.choose(inputs, found, needs_network=needs_network)
     if isinstance(chosen, str):
         gatherer = Gatherer(inputs, found)
-        record = summary(inputs, found, f"maximum likelihood, {chosen}", pooled=gatherer.pooling is not None)
+        pooled = gatherer.pooling is not None
+        record = summary(
+            inputs, found, f"maximum likelihood, {chosen}", pooled=pooled, is_list=inputs.pools and not pooled
+        )
         if method != "mle":
             record["notes"].append(
                 "No shipped network suits these data, so they were fitted by maximum likelihood, which is slower."

@@ -20,7 +20,7 @@ from flimfpga.common.simd import (
     saturated_pair,
     when,
 )
-from flimfpga.fixed.cpu.program import Kind, Opcode, tile_opcode
+from flimfpga.fixed.cpu.program import Opcode, TileKind, tile_opcode
 from flimfpga.fixed.cpu.tiles import TILE_SIZES
 from flimfpga.fixed.steps import TABLE_ENTRIES
 
@@ -65,17 +65,17 @@ class _Machine:
             result.value = pages.choose_halves("==", page * (PAGE * BOTH), found_here, result.value)
         target.store(result.value)
 
-    def tile(self, size: int, kind: Kind) -> None:
+    def tile(self, size: int, kind: TileKind) -> None:
         sums = [Variable(self.word().broadcast()) for _ in range(size)]
         with loop(self.word()):
             common = self._row().load()
             for total in sums:
                 total.value = total.value.add_products(common, self.word())
-        if kind >= Kind.OWN:
+        if kind >= TileKind.OWN:
             with loop(self.word()):
                 for total in sums:
                     total.value = total.value.add_products(self._row().load(), self.word())
-        if kind == Kind.ANY:
+        if kind == TileKind.ANY:
             with loop(self.word()):
                 for total in sums:
                     total.value = total.value.add_products(self._at_place() & self.word(), self._row().load())
@@ -104,7 +104,7 @@ def execute(program: Any, memory: Pointer, blocks: Value) -> None:
             start.value = machine.position.value
 
     instructions: dict[int, Callable[[_Machine], None]] = {Opcode.PAIR: _Machine.pair, Opcode.LOOK_UP: _Machine.look_up}
-    for size, kind in itertools.product(TILE_SIZES, Kind):
+    for size, kind in itertools.product(TILE_SIZES, TileKind):
         instructions[tile_opcode(size, kind)] = functools.partial(_Machine.tile, size=size, kind=kind)
     with loop(program.instructions):
         opcode = program.code[start.value]

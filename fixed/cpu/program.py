@@ -5,11 +5,11 @@ words, in which a row is named by its offset. Each instruction starts with its `
 
     PAIR     place, place, target             a new pair: the lower half at one place, and the upper at the other
     LOOK_UP  row, lowest code, its entry, entries, target
-    a tile of n sums, with an opcode for each n and each `Kind`:
+    a tile of n sums, with an opcode for each n and each `TileKind`:
              n biases,
              count × (row, n pairs of weights)           operands that the sums have in common
-             count × n × (row, pair of weights)          each sum's own operands, from `Kind.OWN` on
-             count × n × (place, mask, row), excess      products, only in `Kind.ANY`
+             count × n × (row, pair of weights)          each sum's own operands, from `TileKind.OWN` on
+             count × n × (place, mask, row), excess      products, only in `TileKind.ANY`
              shift, 1 if there is one, pair of lows, pair of highs, n / 2 targets
 
 A place counts 16-bit halves, so one beside a row's start reads that row with its halves moved over.
@@ -40,16 +40,16 @@ class Opcode(IntEnum):
     TILE = 2
 
 
-class Kind(IntEnum):
-    """Of tile. Each has code of its own, since the plainer ones then keep all their sums in registers."""
+class TileKind(IntEnum):
+    """Each has code of its own, since the plainer ones then keep all their sums in registers."""
 
     COMMON = 0
     OWN = 1
     ANY = 2
 
 
-def tile_opcode(size: int, kind: Kind) -> int:
-    return Opcode.TILE + size // 2 * len(Kind) + kind
+def tile_opcode(size: int, kind: TileKind) -> int:
+    return Opcode.TILE + size // 2 * len(TileKind) + kind
 
 
 class Program(NamedTuple):
@@ -210,7 +210,7 @@ class _Compiler:
         half = (1 << shift) >> 1
         fits = all(self._largest(step) + half < 1 << ACCUMULATOR_BITS - 1 for step in sums)
         products, lift = [*map(self._products, sums), *[[]] * padding], max(half - 1, 0)
-        kind = Kind.ANY if any(products) or not fits else Kind.OWN if any(own) else Kind.COMMON
+        kind = TileKind.ANY if any(products) or not fits else TileKind.OWN if any(own) else TileKind.COMMON
         parts = (
             _rounds([common], ()),
             _rounds(own, (self._idle, 0)),

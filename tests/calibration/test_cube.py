@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.ndimage import uniform_filter
 
-from flimfpga.calibration.cube import Cube
+from flimfpga.calibration.cube import Cube, evenly
 from flimfpga.fitting.neighbours import square_sums
 from flimfpga.fixed.pixels import Flag
 
@@ -40,3 +40,21 @@ def test_binning_is_a_sliding_sum_within_each_frame(height, width, binning):
     means = uniform_filter(counts.astype(float), (1, binning, binning, 1), mode="constant")
     found = square_sums(counts.reshape(-1, 3), (height, width), binning)
     assert np.array_equal(found, np.rint(means * binning**2).reshape(-1, 3))
+
+
+LAYOUTS = {
+    "floats": lambda counts: counts.astype(np.float32),
+    "gate by gate": lambda counts: np.moveaxis(np.moveaxis(counts, -1, 0).copy(), 0, -1),
+    "backwards": lambda counts: counts[..., ::-1].copy()[..., ::-1],
+    "cropped": lambda counts: np.pad(counts, 1)[1:-1, 1:-1, 1:-1],
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("index", [slice(3, 9001), evenly(9100, 700, 8), np.array([9099, 0, 0])])
+def test_the_sums_do_not_depend_on_how_the_counts_lie_in_memory(layout, index):
+    rng = np.random.default_rng(0)
+    counts, table = rng.integers(0, 900, (70, 130, 37), np.uint16), (np.arange(37) // 4 - 1).astype(np.int16)
+    quick, other = Cube(counts=counts), Cube(counts=LAYOUTS[layout](counts))
+    assert (quick.quick, other.quick) == (True, False)
+    assert np.array_equal(other.sums(index, table), quick.sums(index, table))

@@ -197,6 +197,7 @@ def test_any_front_end(seed, count, columns, windows, data):
     dark = data.draw(st.sampled_from([dark, np.zeros(1, np.int32)]))
     context = rng.integers(SIGNED.low, SIGNED.high, (data.draw(st.sampled_from([1, count])), 1), np.int16)
     assert_runs(model, front_end, Pixels(words, dark, context))
+    assert_runs(model, front_end, Pixels(np.asfortranarray(np.vstack([words, words]))[:count], dark, context))
 
 
 @given(seeds, counts, _COLUMNS, st.integers(1, 30), st.sampled_from([np.uint8, np.uint16]))

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import exponnorm, norm
 
-from flimfpga.physics.forward import decay, mean_lifetimes
+from flimfpga.physics.forward import convolve, decay, mean_lifetimes
 from flimfpga.physics.instrument import Instrument, preset
 from flimfpga.physics.simulator import FWHM_SIGMAS, Pulse, Response, record
 
@@ -74,3 +74,12 @@ def test_each_detector_has_its_own_noise(name, mean, variance):
 
 def test_the_two_mean_lifetimes():
     assert mean_lifetimes(np.array([1.0, 3.0]), np.array([0.5, 0.5])) == (2.0, 2.5)
+
+
+@given(st.integers(12, 99), st.floats(0.02, 30), st.sampled_from([100.0, 99.3, 60.0, 102.5, 300.0, np.inf]))
+def test_an_excitation_may_leave_out_its_dark_end(lit, tau, period):
+    excitation, (whole, short) = np.zeros(100), np.empty((2, 100))
+    excitation[:11] = np.arange(11, 0, -1)
+    convolve(excitation, tau, 1.0, period, whole)
+    convolve(excitation[:lit], tau, 1.0, period, short)
+    np.testing.assert_allclose(short, whole, atol=1e-12)
