@@ -156,8 +156,8 @@ class Driver:
         expect_shape("words", words, (len(words),), job.pixels.words.shape[1:])
         expect_within("words", words, 0, WORD_MAX)
         pixels = dataclasses.replace(job.pixels, words=words)
-        transposed = pixels.dark, pixels.tags, pixels.context[: 1 if pixels.context_by_tag else None]
-        if any(len(rows) not in (1, len(words)) for rows in transposed):
+        by_pixel = pixels.dark, pixels.tags, pixels.context[: 1 if pixels.context_by_tag else None]
+        if any(len(rows) not in (1, len(words)) for rows in by_pixel):
             raise InputError(f"{len(words)} pixels do not match the dark levels and contexts that were loaded")
         if job.front_end.pooling is None:
             return self._in_chunks(pixels)
