@@ -16,7 +16,9 @@ from flimfpga.physics.timing import Timing
 
 
 @kernel()
-def _interpolation(at: np.ndarray, gains: np.ndarray, table: np.ndarray, windows: int, size: int) -> tuple:
+def _interpolation(
+    at: np.ndarray, gains: np.ndarray, table: np.ndarray, windows: int, size: int
+) -> tuple[np.ndarray, ...]:
     """The sparse matrix of a `Sampling`, for bins that read a grid of `size` points `at` these places, by cubics."""
     first, following = np.full(windows, -1), np.empty(len(table), np.intp)  # Each window's bins, as a linked list.
     for k in range(len(table) - 1, -1, -1):
@@ -85,10 +87,12 @@ class Axis:
     def sampling(self) -> Sampling:
         grid, timing = self.grid, self.timing
         gains = timing.exposure * (timing.bin_ns / grid.step_ns)
+        at, table = grid.position(timing.times_ns), self.table.astype(np.intp)
+        starts, points, weights = _interpolation(at, gains, table, self.windows, grid.points)
         return Sampling(
-            *_interpolation(
-                grid.position(timing.times_ns), gains, self.table.astype(np.intp), self.windows, grid.points
-            ),
+            starts,
+            points,
+            weights,
             grid.step_ns,
             grid.period,
             self.bins if self.pedestal else self.exposure,

@@ -6,25 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flimfpga.calibration import cube as cubes
 from flimfpga.calibration import hot
+from flimfpga.calibration import planes as tiling
 from flimfpga.calibration.axis import Axis
-from flimfpga.calibration.cube import (
-    RUN,
-    TILE,
-    Cube,
-    Index,
-    Levels,
-    blank_flagged,
-    evenly,
-    pick,
-    put_back,
-    size_of,
-    tile_of,
-    to_signal,
-)
+from flimfpga.calibration.cube import RUN, Cube, Index, evenly, pick, size_of
 from flimfpga.calibration.hot import Meters, meters, own_levels
 from flimfpga.calibration.irfs import MISSING
+from flimfpga.calibration.planes import TILE, Levels, blank_flagged, put_back, tile_of, to_signal
 from flimfpga.calibration.result import Calibration
 from flimfpga.calibration.sample import Sample
 from flimfpga.common import threads
@@ -37,7 +25,7 @@ _SAMPLE_PIXELS = 4096
 _HOT_RATIO = 5  # A pixel with this many times more flat light of its own than decay has no value.
 _MOST_SCATTER = 0.75  # Of the light. Beyond it, what is left depends more on the IRF's errors than on the sample.
 _MORE_ROWS = 6  # of a tile: the total, the dark level, and four to work in
-_HOT, _NO_IRF, _NO_DECAY = np.uint8([Flag.HOT, Flag.NO_IRF, Flag.NO_DECAY])
+_HOT, _NO_IRF, _NO_DECAY = np.uint8(Flag.HOT), np.uint8(Flag.NO_IRF), np.uint8(Flag.NO_DECAY)
 
 
 class Corrected(NamedTuple):
@@ -85,7 +73,7 @@ def new_tile(job: Correction) -> np.ndarray:
     return np.empty((len(job.shape) + _MORE_ROWS, TILE), np.float32)
 
 
-@kernel(cubes, threads, hot, **FAST, **BORROWS)
+@kernel(tiling, threads, hot, **FAST, **BORROWS)
 def correct(
     job: Correction, sums: np.ndarray, first: int, tile: np.ndarray, variance: np.ndarray, faults: np.ndarray
 ) -> None:
@@ -136,7 +124,7 @@ def correct(
     blank_flagged(tile[:windows], faults)
 
 
-@kernel(cubes, threads, hot, **FAST)
+@kernel(tiling, threads, hot, **FAST)
 def _correct_in_place(job: Correction, planes: np.ndarray, out: tuple, cursor: np.ndarray) -> None:
     (darks, variances, flags), tile = out, new_tile(job)
     start, stop = claim(cursor, len(flags))
@@ -206,39 +194,30 @@ class Corrector:
         plain = meters(self.axis, found.irfs, found.fits)
         return plain.tuned(sample, expected, camera=found.given.gated or found.noise.analog) if len(sample) else plain
 
-    @functools.cached_property
-    def _lasting(self) -> tuple:
-        """The parts of a `Correction` that are the same for any pixels."""
-        scalars = self.flat_share, self.calibration.dark.usual, not self.axis.pedestal
-        return (
-            self._meters,
-            self.axis.sampling.dark.astype(np.float32),
-            self.scatter,
-            self.scatter.sum(1),
-            *np.float32(scalars),
-        )
-
     def correction(self, index: Index, cube: Cube) -> Correction:
-        found = self.calibration
-        own = (
-            found.dark.at(index),
-            found.survey.variance(index),
-            found.scatter.at(index),
-            pick(found.irfs.choice, index),
+        found, axis = self.calibration, self.axis
+        return Correction(
+            levels=cube.levels(index, axis.bins, found.noise.scale),
+            meters=self._meters,
+            shape=axis.sampling.dark.astype(np.float32),
+            prompt=self.scatter,
+            prompt_sums=self.scatter.sum(1),
+            flat_share=np.float32(self.flat_share),
+            usual_dark=np.float32(found.dark.usual),
+            counted=np.float32(not axis.pedestal),
+            dark=found.dark.at(index),
+            variance=found.survey.variance(index),
+            scatter=found.scatter.at(index),
+            classes=pick(found.irfs.choice, index),
         )
-        return Correction(cube.levels(index, self.axis.bins, found.noise.scale), *self._lasting, *own)
 
     def read(self, index: Index, cube: Cube | None = None, sums: np.ndarray | None = None) -> Corrected:
         """These pixels of the calibrated data, or of a later `cube` of the same shape. `sums` is as for `Cube.read`."""
         cube, count = cube or self.calibration.cube, size_of(index)
         job, planes = self.correction(index, cube), cube.sums(index, self.axis.table) if sums is None else sums
-        darks, variances, flags = out = (
-            np.empty((1, count), np.float32),
-            np.empty(count, np.float32),
-            np.empty(count, np.uint8),
-        )
-        on_every_core(functools.partial(_correct_in_place, job, planes, out), count)
-        return Corrected(planes[:-1].T, planes[-1], darks[0], variances, flags)
+        floats, flags = np.empty((2, count), np.float32), np.empty(count, np.uint8)
+        on_every_core(functools.partial(_correct_in_place, job, planes, (floats[:1], floats[1], flags)), count)
+        return Corrected(planes[:-1].T, planes[-1], floats[0], floats[1], flags)
 
 
 def own_windows(found: Calibration) -> Corrector:

@@ -3,17 +3,16 @@
 import functools
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
-from flimfpga.common import memory, threads
+from flimfpga.calibration.planes import Levels, Signal, to_signals, transposed
+from flimfpga.common import memory
 from flimfpga.common.compiled import BORROWS, FAST, kernel
 from flimfpga.common.small import runs_of
-from flimfpga.common.threads import claim, in_parallel, on_every_core
+from flimfpga.common.threads import in_parallel, on_every_core
 from flimfpga.fixed.cpu import window_sums
 from flimfpga.fixed.front_end import undo_pile_up
-from flimfpga.fixed.pixels import Flag
 from flimfpga.fixed.windows import NO_WINDOW, widths_of
 from flimfpga.physics.dead_time import DeadTime
 
@@ -21,8 +20,6 @@ Index = slice | np.ndarray  # Pixels, numbered through every axis but time.
 RUN = 8  # Samples are runs of this many pixels, which are quick to read and show each pixel's neighbours.
 _CHUNK_VALUES = 1 << 17  # Small enough to stay in the cache.
 _MOST_PLAIN_BINS = 1 << 15  # Their sum fits 32 bits.
-TILE = 256 + 16  # Pixels whose windows stay in the first cache. At a power of two they would evict each other.
-_CLIPPED, _BROKEN = np.uint8(Flag.CLIPPED), np.uint8(Flag.TOO_DIM)
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
@@ -65,22 +62,6 @@ def for_each(values: np.ndarray, pixels: int) -> np.ndarray:
     return values if len(values) == pixels else np.full(pixels, values[0])
 
 
-@kernel()
-def transposed(matrix: np.ndarray) -> np.ndarray:
-    """A contiguous copy, made in strips. NumPy takes several times as long."""
-    out = np.empty(matrix.shape[::-1], matrix.dtype)
-    for first in range(0, len(matrix), 8):
-        if first + 8 <= len(matrix):
-            for column in range(len(out)):
-                for step in range(8):
-                    out[column, np.uint64(first + step)] = matrix[np.uint64(first + step), column]
-        else:
-            for row in range(first, len(matrix)):
-                for column in range(len(out)):
-                    out[column, row] = matrix[row, column]
-    return out
-
-
 def _columns(rows: np.ndarray) -> np.ndarray:
     """A contiguous float32 copy of the transpose."""
     if abs(rows.strides[0]) < abs(rows.strides[1]):
@@ -105,97 +86,6 @@ def _add_columns(columns: np.ndarray, table: np.ndarray, planes: np.ndarray, fir
             column, target = columns[k], planes[table[k], first:]
             for pixel in range(len(column)):
                 target[pixel] += column[pixel]
-
-
-@kernel(inline="always")
-def tile_of(values: np.ndarray, start: int, out: np.ndarray) -> None:
-    """Fill `out` from `values`, which have one entry for each pixel or one for all."""
-    if len(values) == 1:
-        for pixel in range(len(out)):
-            out[pixel] = values[0]
-    else:
-        some = values[start:]
-        for pixel in range(len(out)):
-            out[pixel] = some[pixel]
-
-
-class Levels(NamedTuple):
-    """From sums to signal, in float32. `dark` has one for each of the pixels in hand, or one for all."""
-
-    dark: np.ndarray
-    widths: np.ndarray
-    gain: np.float32
-    clip_level: np.float32
-
-
-@kernel(**FAST, **BORROWS)
-def to_signal(levels: Levels, sums: np.ndarray, first: int, tile: np.ndarray, faults: np.ndarray) -> None:
-    """Fill `tile` and `faults` as a `Signal`, for as many pixels of `Cube.sums` from `first` as `faults` has room for.
-
-    `tile` has one more row, which is borrowed.
-    """
-    count, gain, dark, total, largest = len(faults), levels.gain, tile[-1], tile[-2], sums[-1, first:]
-    tile_of(levels.dark, first, dark[:count])
-    for pixel in range(count):
-        faults[pixel], total[pixel] = _CLIPPED * (largest[pixel] >= levels.clip_level), 0
-    for window in range(len(levels.widths)):
-        given, row, width = sums[window, first:], tile[window], levels.widths[window]
-        for pixel in range(count):
-            row[pixel] = signal = (given[pixel] - dark[pixel] * width) * gain
-            total[pixel] += signal
-    for pixel in range(count):
-        broken = not abs(total[pixel]) < np.float32(np.inf)
-        faults[pixel] |= _BROKEN * broken
-        total[pixel] = np.float32(0) if broken else total[pixel]
-    blank_flagged(tile[:-2], faults)
-
-
-@kernel(**BORROWS)
-def put_back(tile: np.ndarray, count: int, planes: np.ndarray, first: int) -> None:
-    for window in range(len(planes)):
-        row, target = tile[window], planes[window, first:]
-        for pixel in range(count):
-            target[pixel] = row[pixel]
-
-
-@kernel(threads, **FAST)
-def _to_signals(levels: Levels, planes: np.ndarray, flags: np.ndarray, cursor: np.ndarray) -> None:
-    tile = np.empty((len(planes) + 1, TILE), np.float32)
-    start, stop = claim(cursor, len(flags))
-    while start < stop:
-        for first in range(start, stop, TILE):
-            last = min(first + TILE, stop)
-            faults = flags[first:last]
-            to_signal(levels, planes, first, tile, faults)
-            put_back(tile, len(faults), planes, first)
-        start, stop = claim(cursor, len(flags))
-
-
-@kernel(inline="always")
-def blank_flagged(windows: np.ndarray, faults: np.ndarray) -> None:
-    found = False
-    for pixel in range(len(faults)):
-        found |= faults[pixel] != 0
-    for window in range(len(windows) if found else 0):
-        row = windows[window]
-        for pixel in range(len(faults)):
-            row[pixel] = np.float32(0) if faults[pixel] else row[pixel]
-
-
-class Signal(NamedTuple):
-    """float32 `planes` (windows + 1, pixels): the windows, which are 0 for a pixel with any `flags`, and the total."""
-
-    planes: np.ndarray
-    flags: np.ndarray
-
-    @property
-    def windows(self) -> np.ndarray:
-        """(pixels, windows)."""
-        return self.planes[:-1].T
-
-    @property
-    def total(self) -> np.ndarray:
-        return self.planes[-1]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -291,5 +181,5 @@ class Cube:
         """The `sums`, which are used up if they are given, above the dark level and over `scale`."""
         out = Signal(self.sums(index, table) if sums is None else sums, np.empty(size_of(index), np.uint8))
         levels = self.levels(index, widths_of(table, len(out.planes) - 1), scale)
-        on_every_core(functools.partial(_to_signals, levels, *out), len(out.flags))
+        on_every_core(functools.partial(to_signals, levels, *out), len(out.flags))
         return out

@@ -82,7 +82,7 @@ class Meters(NamedTuple):
         ratios = ((self.safe.weights @ sample.planes[:-1, found] - expected[found]) / level[found]).clip(-1, 2)
         share = min(max((float(ratios.sum()) + 0.5) / (len(found) + 1), 0.02), 0.98)
         caution = 1 + max(1 - len(found) * share / (_RARE * len(sample)), 0)
-        return Meters(*self[:3], *np.float32([leak, max(pattern, 0), caution, math.log(share / (1 - share))]))
+        return Meters(*self[:3], *map(np.float32, (leak, max(pattern, 0), caution, math.log(share / (1 - share)))))
 
 
 @kernel(inline="always")

@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flimfpga.calibration import algebra
+from flimfpga.calibration.algebra import copy, factorise, log, substitute
 from flimfpga.common.compiled import BORROWS, FAST, kernel
 from flimfpga.physics import forward, irf
 from flimfpga.physics.forward import convolve
@@ -26,10 +28,8 @@ _NUDGE = 1e-5  # for derivatives, in grid steps or in a logarithm
 _DARK_IRF = 1e-13
 _ROUNDS = 60
 _CONVERGED = 0.03  # A fall in deviance that is a sixth of a standard deviation.
-_ONE_BITS, _ROOT_HALF_BITS = np.sqrt([1, 0.5]).view(np.uint64)
-_MANTISSA, _LOG_2 = np.uint64(52), math.log(2)
 
-_kernel, _borrowing = kernel(forward, irf, **FAST), kernel(forward, irf, **FAST, **BORROWS)
+_kernel, _borrowing = kernel(algebra, forward, irf, **FAST), kernel(algebra, forward, irf, **FAST, **BORROWS)
 
 
 class Sampling(NamedTuple):
@@ -58,18 +58,6 @@ class Problem(NamedTuple):
     pulse: np.ndarray  # the instrument's parameters at which the IRFs are as given
     places: np.ndarray  # in the search's vector: of the instrument's parameters, then each light and log lifetime
     log_limits: np.ndarray
-
-
-@kernel(inline="always")
-def log(x: float) -> float:
-    """Of a positive number, to nine digits. Unlike the library's, a loop of these is vectorised."""
-    bits = np.float64(x).view(np.uint64)
-    exponent = (bits + _ONE_BITS - _ROOT_HALF_BITS) >> _MANTISSA
-    mantissa = np.uint64(bits + _ONE_BITS - (exponent << _MANTISSA)).view(np.float64)  # from √½ to √2
-    octaves = np.float64(np.int32(exponent) - np.int32(1023))
-    ratio = (mantissa - 1) / (mantissa + 1)
-    square = ratio * ratio
-    return octaves * _LOG_2 + ratio * (2 + square * (2 / 3 + square * (2 / 5 + square * (2 / 7 + square * (2 / 9)))))
 
 
 @_borrowing
@@ -105,10 +93,10 @@ def excite(
     shaped, bare = given, work[-1]
     if params[LOG_SIGMA] != pulse[LOG_SIGMA] or params[TAIL] != pulse[TAIL] or params[GATE] != pulse[GATE]:
         if math.isnan(bare[0]):
-            _copy(given, bare)
+            copy(given, bare)
             _add_pulse(-1.0, centre, pulse, step_ns, period, bare)
         shaped = work[1]
-        _copy(bare, shaped)
+        copy(bare, shaped)
         _add_pulse(1.0, centre, params, step_ns, period, shaped)
     delay(shaped, params[SHIFT] / step_ns, period, work[0])
 
@@ -220,7 +208,7 @@ def _slopes(
         if free[shape]:
             nudge, before = _NUDGE * (1.0 if shape == LOG_SIGMA else step_ns), params[shape]
             params[shape] += nudge
-            _copy(work[-1], other[-1])
+            copy(work[-1], other[-1])
             _shine(sampling, problem, curve, params, other)
             params[shape] = before
             for k in range(size):
@@ -257,53 +245,6 @@ def _penalty(problem: Problem, prior: np.ndarray, vector: np.ndarray, pull: np.n
                 pull[i] += away / BEYOND_LIMITS**2 / further
                 cost += _HEAVY_TAIL * math.log(further)
     return cost
-
-
-@_borrowing
-def factorise(information: np.ndarray, free: np.ndarray, damping: float, out: np.ndarray) -> None:
-    """L·D·Lᵀ of the lower triangle over the `free` parameters, with 1/D on the diagonal. Zeros cost nothing."""
-    size = len(free)
-    for i in range(size):
-        for j in range(i + 1):
-            out[i, j] = information[i, j] * (1 + damping * (i == j)) if free[i] and free[j] else 0.0
-    for pivot in range(size):
-        if free[pivot]:
-            inverse = out[pivot, pivot] = 1 / max(out[pivot, pivot], 1e-12 * information[pivot, pivot])
-            # The rows that this pivot touches lie just below it and at the end, with a gap between them.
-            near = far = max(size - INSTRUMENT, pivot + 1)
-            while near > pivot + 1 and not out[near - 1, pivot]:
-                near -= 1
-            for counted in range(size - 1 - (far - near), pivot, -1):
-                i = counted if counted < near else counted + far - near
-                if out[i, pivot]:
-                    factor = out[i, pivot] * inverse
-                    for j in range(pivot + 1, min(i + 1, near)):
-                        out[i, j] -= factor * out[j, pivot]
-                    for j in range(far, i + 1):
-                        out[i, j] -= factor * out[j, pivot]
-                    out[i, pivot] = factor
-
-
-@_borrowing
-def substitute(factors: np.ndarray, vector: np.ndarray) -> None:
-    """Multiply `vector` in place by the inverse of what `factorise` was given."""
-    for i in range(len(vector)):
-        total = vector[i]
-        for j in range(i):
-            total -= factors[i, j] * vector[j]
-        vector[i] = total
-    for i in range(len(vector)):
-        vector[i] *= factors[i, i]
-    for i in range(len(vector) - 1, 0, -1):
-        known = vector[i]
-        for j in range(i if known else 0):
-            vector[j] -= factors[i, j] * known
-
-
-@_borrowing
-def _copy(source: np.ndarray, target: np.ndarray) -> None:
-    for k in range(len(source)):  # Numba's own slice assignment is slow to compile, and to run.
-        target[k] = source[k]
 
 
 @_kernel
@@ -365,7 +306,7 @@ def _maximise(
             pushed = True
             while pushed:  # A parameter that the step would push through its bound is held too.
                 factorise(information, free, damping, factors)
-                _copy(gradient, trial)
+                copy(gradient, trial)
                 substitute(factors, trial)
                 pushed = False
                 for i in range(size):
@@ -383,8 +324,8 @@ def _maximise(
         if not found <= best:
             break
         gain, best = best - found, found
-        _copy(trial, vector)
-        _copy(tried.reshape(-1), mean.reshape(-1))
+        copy(trial, vector)
+        copy(tried.reshape(-1), mean.reshape(-1))
         if promised < _CONVERGED or (gain < _CONVERGED + 1e-4 * best and damping < 1e-4):
             break
 

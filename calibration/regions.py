@@ -9,10 +9,10 @@ import numpy as np
 
 from flimfpga.calibration.components import HOPELESS, Answers, Lifetimes, ladder, lifetimes
 from flimfpga.calibration.corrections import Corrector
-from flimfpga.calibration.cube import transposed
 from flimfpga.calibration.irf_image import add_rows
 from flimfpga.calibration.likelihood import DARK, GATE, SHARE, SHIFT, TAIL
 from flimfpga.calibration.model import Belief, Sums, fit
+from flimfpga.calibration.planes import transposed
 from flimfpga.calibration.refusals import DECAY_EVIDENCE, excess, misfit, structure
 from flimfpga.calibration.result import Calibration
 

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from flimfpga.calibration.axis import Axis
-from flimfpga.calibration.cube import for_each, pick, transposed
+from flimfpga.calibration.cube import for_each, pick
 from flimfpga.calibration.given import NothingToFit
 from flimfpga.calibration.irf_image import add_rows
 from flimfpga.calibration.irfs import MISSING, Irfs
 from flimfpga.calibration.likelihood import GATE
 from flimfpga.calibration.model import Sums
+from flimfpga.calibration.planes import transposed
 from flimfpga.calibration.survey import Survey
 from flimfpga.fixed.pixels import Flag
 

@@ -90,7 +90,7 @@ def _fetch_and_add(_: Any, cursor: Any, step: Any) -> Any:
 @numba.njit(inline="always")
 def claim(cursor: np.ndarray, pixels: int) -> tuple[int, int]:
     """In a kernel: the start and the stop of some `pixels` that no other thread will be given; at the end, of none."""
-    start = _fetch_and_add(cursor, SHARE)
+    start: int = _fetch_and_add(cursor, SHARE)  # type: ignore[call-arg]
     return start, min(start + SHARE, pixels)
 
 

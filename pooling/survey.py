@@ -127,7 +127,9 @@ def tally(
         blocks[_COUNTS], blocks[_SHAPE] = np.where(usable, read, 0)
         roots = np.sqrt(np.maximum(blocks[_COUNTS], 0))
         dim_counts = _DIM_SHARE * float(roots @ blocks[_COUNTS]) / max(float(roots.sum()), 1)
-        _tally(blocks, np.float32([dark_variance, dim_counts, tag_reach, _KNEE, _FAR_KNEE, _DIM_COUNTS]), sums)
+        _tally(
+            blocks, np.array([dark_variance, dim_counts, tag_reach, _KNEE, _FAR_KNEE, _DIM_COUNTS], np.float32), sums
+        )
     return sums
 
 

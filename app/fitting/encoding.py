@@ -13,9 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from flimfpga.calibration import corrections, hot
-from flimfpga.calibration import cube as cubes
+from flimfpga.calibration import planes as tiling
 from flimfpga.calibration.corrections import Corrected, Correction, Corrector, correct, new_tile
-from flimfpga.calibration.cube import TILE, Cube, Index, put_back, size_of, tile_of
+from flimfpga.calibration.cube import Cube, Index, size_of
+from flimfpga.calibration.planes import TILE, put_back, tile_of
 from flimfpga.calibration.result import Calibration
 from flimfpga.common import threads
 from flimfpga.common.compiled import BORROWS, FAST, kernel
@@ -73,7 +74,7 @@ def _mix(transfer: np.ndarray, tile: np.ndarray, count: int, out: np.ndarray) ->
                 target[pixel] += weight * row[pixel]
 
 
-@kernel(corrections, cubes, hot, threads, **FAST)
+@kernel(corrections, tiling, hot, threads, **FAST)
 def _encode(
     job: Correction, sums: np.ndarray, transfer: np.ndarray, scale: np.float32, out: tuple, cursor: np.ndarray
 ) -> None:
@@ -91,7 +92,7 @@ def _encode(
         start, stop = claim(cursor, len(flags))
 
 
-@kernel(cubes, threads, **FAST)
+@kernel(tiling, threads, **FAST)
 def _encode_windows(planes: np.ndarray, scale: np.float32, words: np.ndarray, cursor: np.ndarray) -> None:
     tile = np.empty((len(planes) + 2, TILE), np.float32)
     start, stop = claim(cursor, planes.shape[1])
@@ -209,7 +210,7 @@ class ModelWindows:
         )
         out = words, floats[:1], floats[1], flags
         on_every_core(functools.partial(_encode, job, sums, self._transfer, scale, out), count)
-        return Encoded(words[:, :count].T, *floats, flags)
+        return Encoded(words[:, :count].T, floats[0], floats[1], flags)
 
 
 def with_transfer(model: Model, transfer: np.ndarray) -> Model:

@@ -63,7 +63,7 @@ def of_every_pixel(gatherer: Gatherer, flags: np.ndarray, shape: tuple[int, ...]
 class SampledPhasors(NamedTuple):
     """Only for the report's plot, without another pass over the data. Dim pixels are summed along their row."""
 
-    index: np.ndarray
+    pixels: np.ndarray
     points: np.ndarray
     frequency_mhz: float
 
@@ -79,4 +79,4 @@ class SampledPhasors(NamedTuple):
         return cls(index, g + 1j * s, frequency_mhz(found))
 
     def of_unflagged(self, flags: np.ndarray) -> dict[str, Any]:
-        return {"phasors": Phasors(points=self.points[flags[self.index] == 0], frequency_mhz=self.frequency_mhz)}
+        return {"phasors": Phasors(points=self.points[flags[self.pixels] == 0], frequency_mhz=self.frequency_mhz)}

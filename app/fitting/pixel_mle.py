@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flimfpga.calibration import likelihood
-from flimfpga.calibration.likelihood import BEYOND_LIMITS, factorise, log, substitute
+from flimfpga.calibration import algebra, likelihood
+from flimfpga.calibration.algebra import factorise, log, substitute
+from flimfpga.calibration.likelihood import BEYOND_LIMITS
 from flimfpga.common.compiled import BORROWS, FAST, kernel
 
 TABLE_ROWS = 192
@@ -23,7 +24,7 @@ _MOST = 7  # parameters: the flat light, then the light and the log lifetime of 
 # What each pixel yields, in the order of the maps; then its evidence of a decay, as a deviance.
 AMP, INT, TAU1, TAU2, FRACTION, AMP_SIGMA, TAU1_SIGMA, TAU2_SIGMA, FRACTION_SIGMA, EVIDENCE, OUTPUTS = range(11)
 
-_kernel, _borrowing = kernel(likelihood, **FAST), kernel(likelihood, **FAST, **BORROWS)
+_kernel, _borrowing = kernel(algebra, likelihood, **FAST), kernel(algebra, likelihood, **FAST, **BORROWS)
 
 
 class Decays(NamedTuple):

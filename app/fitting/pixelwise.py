@@ -7,8 +7,9 @@ import numpy as np
 
 from flimfpga.calibration.calibrate import first_look, refine
 from flimfpga.calibration.corrections import Corrected
-from flimfpga.calibration.cube import Cube, transposed
+from flimfpga.calibration.cube import Cube
 from flimfpga.calibration.model import ModelError, resolved_ns
+from flimfpga.calibration.planes import transposed
 from flimfpga.calibration.refusals import DECAY_EVIDENCE
 from flimfpga.calibration.result import Calibration
 from flimfpga.common.progress import Progress, counted

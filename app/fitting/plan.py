@@ -190,7 +190,8 @@ class Plan:
     def prepare(self, part: slice, cube: Cube | None = None, ahead: ReadAhead | None = None) -> tuple[Pixels, Known]:
         """Windows that the host makes for the engine. To be pooled or binned, `part` is whole frames."""
         encode = functools.partial(self.windows.encode, part, cube or self.calibration.cube, ahead)
-        (words, light, variance, flags), _ = beside(encode, lambda: (self.front_end, self._codes))
+        encoded, _ = beside(encode, lambda: (self.front_end, self._codes))
+        words, light, variance, flags = encoded
         tagged = self._tagged if part == self._frame else tag_pixels(self.windows, part)
         flags |= tagged.flags
         tags = tagged.tags | (flags != 0) * np.uint16(APART) if flags.any() else tagged.tags

@@ -28,7 +28,7 @@ _NO_DARK = np.zeros(1, np.int32)
 def _checked(name: str, codes: np.ndarray, low: int, high: int, dtype: type) -> np.ndarray:
     """`codes` as a contiguous, read-only array of `dtype`: the one kind for which the kernels are compiled."""
     expect_within(name, codes, low, high)
-    view = np.ascontiguousarray(codes, dtype)
+    view: np.ndarray = np.ascontiguousarray(codes, dtype)
     view = view.view() if view.flags.aligned else view.copy()
     view.flags.writeable = False
     return view
@@ -100,6 +100,7 @@ def run(model: Model, front_end: FrontEnd, pixels: Pixels) -> Results:
             chosen = _checked("tags", np.broadcast_to(some.tags % CLASSES, len(some)), 0, len(context) - 1, np.int64)
         contexts = len(context) if len(pixels.context) > 1 else program.reads_constants
         estimator = Estimator(program, context, contexts, model.context_size, chosen)
+        given: Words | np.ndarray
         if front_end.pooling is None:
             found.pooled[:] = found.blur[:] = ABSENT
             kernel, given, light = kernels.run, _given(terms, some.words, some.dark), found.total

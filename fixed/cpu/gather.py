@@ -45,7 +45,7 @@ class Terms(NamedTuple):
 
 
 @functools.lru_cache(maxsize=16)
-def _code(table_bytes: bytes, dtype: np.dtype, count: int) -> tuple[np.ndarray, ...]:
+def _code(table_bytes: bytes, dtype: np.dtype, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """With the starts and the table. They are kept, since an image is summed part by part with one table."""
     check_table(table := np.frombuffer(table_bytes, dtype), count)
     if len(table) > MAX_COLUMNS:
