@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flimfpga.calibration import hot
-from flimfpga.calibration import planes as tiling
+from flimfpga.calibration import planes as plane_kernels
 from flimfpga.calibration.axis import Axis
 from flimfpga.calibration.cube import RUN, Cube, Index, evenly, pick, size_of
 from flimfpga.calibration.hot import Meters, meters, own_levels
@@ -73,7 +73,7 @@ def new_tile(job: Correction) -> np.ndarray:
     return np.empty((len(job.shape) + _MORE_ROWS, TILE), np.float32)
 
 
-@kernel(tiling, threads, hot, **FAST, **BORROWS)
+@kernel(plane_kernels, threads, hot, **FAST, **BORROWS)
 def correct(
     job: Correction, sums: np.ndarray, first: int, tile: np.ndarray, variance: np.ndarray, faults: np.ndarray
 ) -> None:
@@ -124,7 +124,7 @@ def correct(
     blank_flagged(tile[:windows], faults)
 
 
-@kernel(tiling, threads, hot, **FAST)
+@kernel(plane_kernels, threads, hot, **FAST)
 def _correct_in_place(job: Correction, planes: np.ndarray, out: tuple, cursor: np.ndarray) -> None:
     (darks, variances, flags), tile = out, new_tile(job)
     start, stop = claim(cursor, len(flags))

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flimfpga.calibration import corrections, hot
-from flimfpga.calibration import planes as tiling
+from flimfpga.calibration import planes as plane_kernels
 from flimfpga.calibration.corrections import Corrected, Correction, Corrector, correct, new_tile
 from flimfpga.calibration.cube import Cube, Index, size_of
 from flimfpga.calibration.planes import TILE, put_back, tile_of
@@ -74,7 +74,7 @@ def _mix(transfer: np.ndarray, tile: np.ndarray, count: int, out: np.ndarray) ->
                 target[pixel] += weight * row[pixel]
 
 
-@kernel(corrections, tiling, hot, threads, **FAST)
+@kernel(corrections, plane_kernels, hot, threads, **FAST)
 def _encode(
     job: Correction, sums: np.ndarray, transfer: np.ndarray, scale: np.float32, out: tuple, cursor: np.ndarray
 ) -> None:
@@ -92,7 +92,7 @@ def _encode(
         start, stop = claim(cursor, len(flags))
 
 
-@kernel(tiling, threads, **FAST)
+@kernel(plane_kernels, threads, **FAST)
 def _encode_windows(planes: np.ndarray, scale: np.float32, words: np.ndarray, cursor: np.ndarray) -> None:
     tile = np.empty((len(planes) + 2, TILE), np.float32)
     start, stop = claim(cursor, planes.shape[1])
