@@ -8,6 +8,7 @@ import numpy as np
 from flimfpga.calibration.corrections import Corrected, Corrector, own_windows
 from flimfpga.calibration.result import Calibration
 from flimfpga.common.small import median
+from flimfpga.common.threads import in_parallel
 from flimfpga.fitting.inputs import Inputs
 from flimfpga.fitting.neighbours import classes_to_tag, parts, pooling_for, square_sums, tag_classes, tags_by_frame
 from flimfpga.fixed.cpu import pool_image
@@ -15,6 +16,7 @@ from flimfpga.fixed.pixels import OCTAVE_BITS
 from flimfpga.pooling.settings import Pooling
 
 _INTEGER_LIGHT = 1 << 26  # What the sample's brightest pixel is scaled to, for pooling.
+_CHUNK = 8192
 _DARK_SQUARE = 7  # pixels, over which the light is averaged to be set against the dark's noise
 
 
@@ -56,30 +58,36 @@ class Gatherer:
     def read(self, part: slice) -> tuple[Corrected, np.ndarray | None]:
         """Windows as counts, with the dark variance of their total, and the relative error of a lifetime from blur."""
         read, shape, width = self.corrector.read(part), self.calibration.cube.shape, self.inputs.options.binning or 1
-        windows, variance = read.windows, read.variance * np.float32(self.corrector.axis.bins.sum())
+        planes, variance = read.windows.T, read.variance * np.float32(self.corrector.axis.bins.sum())
         if width > 1 and len(self.inputs.shape) > 1:
-            windows, variance = (square_sums(x, shape, width) for x in (windows, variance))
+            planes = square_sums(planes.reshape(-1), shape, width).reshape(planes.shape)
+            variance = square_sums(variance, shape, width)
         if self.pooling is None:
-            return read._replace(windows=windows, variance=variance), None
-        # A pixel too bright for 32 bits is scaled down, which keeps its shape.
-        scale = np.minimum(self._scale, 2.0**30 / np.maximum(abs(windows).sum(1, keepdims=True), 1), dtype=np.float32)
-        frames = zip(
-            np.rint(windows * scale).astype(np.int32).reshape(-1, *shape, windows.shape[1]),
-            (read.flags == 0).reshape(-1, *shape),
-            self._tags(part)[0][self.calibration.irfs.classes(part)].reshape(-1, *shape),
-            strict=True,
-        )
-        pooled = [pool_image(self.pooling, *frame) for frame in frames]
-        shares = np.concatenate([each.windows.reshape(-1, windows.shape[1]) for each in pooled], dtype=np.float32)
-        photons, blur = (
-            np.exp2(
-                np.concatenate([getattr(each, name).ravel() for each in pooled], dtype=np.float32) / (1 << OCTAVE_BITS)
-            )
-            for name in ("photons", "blur")
-        )
+            return read._replace(windows=planes.T, variance=variance), None
         # Effective photons allow for the dark's noise. The likelihood needs the counts and that noise apart.
-        light, dark = (square_sums(x, shape, _DARK_SQUARE) for x in (windows.sum(1), variance))
+        light, dark = (square_sums(x, shape, _DARK_SQUARE) for x in (planes.sum(0), variance))
         ratio = dark / np.maximum(light, np.sqrt(dark) + 1e-3)
-        counts = photons * (1 + ratio)
-        windows = shares * (counts / np.maximum(shares.sum(1), 1))[:, None]
-        return read._replace(windows=windows, variance=counts * ratio), blur
+        tags = self._tags(part)[0].take(self.calibration.irfs.classes(part))
+        counts, blur = self._pool(self.pooling, planes, read.flags == 0, tags)
+        counts *= 1 + ratio
+        planes *= counts / np.maximum(planes.sum(0), 1)
+        return read._replace(windows=planes.T, variance=counts * ratio), blur
+
+    def _pool(self, pooling: Pooling, planes: np.ndarray, usable: np.ndarray, tags: np.ndarray) -> np.ndarray:
+        """Replace the `planes` of whole frames by their pooled shares, and return the photons and the blur."""
+        shape, size, codes = self.calibration.cube.shape, self.calibration.cube.frame_pixels, planes.view(np.int32)
+
+        def to_integers(some: slice) -> None:
+            # A pixel too bright for 32 bits is scaled down, which keeps its shape.
+            scale = np.minimum(self._scale, 2.0**30 / np.maximum(abs(planes[:, some]).sum(0), 1), dtype=np.float32)
+            codes[:, some] = np.rint(planes[:, some] * scale)
+
+        in_parallel(to_integers, len(usable), _CHUNK)
+        logs = np.empty((2, len(usable)), np.float32)
+        for frame in (slice(start, start + size) for start in range(0, len(usable), size)):
+            windows = np.moveaxis(codes[:, frame].reshape(-1, *shape), 0, -1)
+            pooled = pool_image(pooling, windows, usable[frame].reshape(shape), tags[frame].reshape(shape))
+            planes[:, frame] = np.moveaxis(pooled.windows, -1, 0).reshape(-1, size)
+            logs[0, frame], logs[1, frame] = pooled.photons.ravel(), pooled.blur.ravel()
+        logs /= 1 << OCTAVE_BITS
+        return np.exp2(logs, out=logs)

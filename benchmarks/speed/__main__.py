@@ -30,9 +30,11 @@ def _print_sizes(costs: dict[str, dict[int, Cost]], sides: list[int]) -> None:
         rate = f"{1e-6 / each[middle]:.3g}" if middle in each else ""
         growth = f"{each[large] / each[middle]:.2f}" if large in each and name != features.FLIMLIB else ""
         print(f"| {name} |", *(f"{_cell(row.get(side))} |" for side in sides), f"{rate} | {growth} |")
-    for side, ours in costs.get(features.MIXER, {}).items():
-        phasor, fitted = (costs[peer][side].seconds / ours.seconds for peer in (features.PHASORPY, features.FLIMLIB))
-        print(f"\nAt {side}², `fit` runs at {phasor:.2f} times phasorpy's rate and {fitted:,.0f} times flimlib's.")
+    pairs = [(features.MIXER, peer) for peer in (features.PHASORPY, features.FLIMLIB, features.ONE_PASS)]
+    for ours, peer in *pairs, (features.DIM, features.FILTERED):
+        if ours in costs:
+            ratios = (f"{costs[peer][side].seconds / costs[ours][side].seconds:.3g} at {side}²" for side in sides)
+            print(f"\nThe rate of '{ours}' over that of '{peer}': {', '.join(ratios)}.")
 
 
 def main() -> None:

@@ -5,6 +5,7 @@ import functools
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -16,6 +17,7 @@ from phasorpy.phasor import phasor_divide, phasor_from_signal
 
 import flimfpga
 from benchmarks import driver
+from benchmarks.dim.scoring import phasor_filter_median
 from benchmarks.papers.acquisition import Acquisition
 from benchmarks.papers.least_squares import marquardt
 from benchmarks.speed.measure import Cost, call, command
@@ -24,26 +26,33 @@ from flimfpga.analysis.statistics.summary import summarise
 from flimfpga.fitting.plan import make_plan
 from flimfpga.fixed import cpu
 from flimfpga.fixed.decode import decode
+from flimfpga.physics.instrument import PRESETS
 from flimfpga.physics.phantom import Phantom
 from tests.analysis import vendor_files
 
 Timings = Iterator[tuple[str, Cost]]
 MIXER, PHASORPY, FLIMLIB = "fit, Mixer", "phasorpy, phase lifetime", "flimlib, two components, one core"
+DIM, FILTERED = "fit, 30 photons a pixel", "phasorpy with its median filter, 30 photons a pixel"
+ONE_PASS = "one pass over the counts, one core"
 _TILE = 256
+_REGION_SIDE = 32
 _READER_BINS = 32
 _FLIMLIB_PIXELS = 1000
 
 
 @functools.cache
-def _tile(preset: str, side: int, relief_mm: float) -> tuple[np.ndarray, np.ndarray]:
-    phantom = Phantom(preset, (side, side), photons=1000, relief_mm=relief_mm, seed=7)
+def _tile(preset: str, side: int, relief_mm: float, photons: float) -> tuple[np.ndarray, np.ndarray]:
+    phantom = Phantom(preset, (side, side), photons=photons, relief_mm=relief_mm, seed=7)
     return phantom.record(), phantom.irf()
 
 
-def _image(preset: str, side: int, relief_mm: float = 0) -> list[np.ndarray]:
+def _image(preset: str, side: int, relief_mm: float = 0, photons: float = 1000) -> list[np.ndarray]:
     """Data and IRF. A large image repeats a smaller one, as simulating it would take longer than all the rest."""
     repeats = max(side // _TILE, 1)
-    return [x if x.ndim == 1 else np.tile(x, (repeats, repeats, 1)) for x in _tile(preset, side // repeats, relief_mm)]
+    return [
+        x if x.ndim == 1 else np.tile(x, (repeats, repeats, 1))
+        for x in _tile(preset, side // repeats, relief_mm, photons)
+    ]
 
 
 def _fit_command(folder: Path, data: np.ndarray, irf: np.ndarray) -> Callable[..., Cost]:
@@ -52,9 +61,18 @@ def _fit_command(folder: Path, data: np.ndarray, irf: np.ndarray) -> Callable[..
     return functools.partial(command, "fit", folder / "data.npy", "--irf", folder / "irf.npy", "-o", folder / "maps")
 
 
+def _phase_lifetime(data: np.ndarray, irf: np.ndarray, *, filtered: bool = False) -> np.ndarray:
+    phasors = phasor_from_signal(data, num_threads=0)
+    if filtered:
+        phasors = phasor_filter_median(*phasors, size=3, repeat=2, num_threads=0)
+    calibrated = phasor_divide(*phasors[1:], *phasor_from_signal(irf)[1:])
+    return phasor_to_apparent_lifetime(*calibrated, frequency=1000 / PRESETS["tcspc256"].window_ns)[0]
+
+
 def networks(side: int, folder: Path) -> Timings:
     data, irf = _image("tcspc256", side)
     options = {"irf": irf, "instrument": "tcspc256"}
+    yield ONE_PASS, call(data.view(np.uint64).max)
     yield "calibration", call(lambda: make_plan(data, **options).front_end)
     by_command = _fit_command(folder, data, irf)
     for name, model in ("Mixer", "mixer"), ("transformer", "diff"):
@@ -64,12 +82,7 @@ def networks(side: int, folder: Path) -> Timings:
         yield f"`flimfpga fit`, {name}", by_command("--instrument", "tcspc256", "--model", model)
     yield "fit, no IRF", call(lambda: flimfpga.fit(data, instrument="tcspc256"))
     yield "fit, 3 × 3 binning", call(lambda: flimfpga.fit(data, binning=3, **options))
-
-    def phase_lifetime() -> np.ndarray:
-        phasors = phasor_divide(*phasor_from_signal(data, num_threads=0)[1:], *phasor_from_signal(irf)[1:])
-        return phasor_to_apparent_lifetime(*phasors, frequency=1000 / plan.model.instrument.window_ns)[0]
-
-    yield PHASORPY, call(phase_lifetime)
+    yield PHASORPY, call(lambda: _phase_lifetime(data, irf))
     instrument, rows = plan.model.instrument, data[:_TILE, :_TILE].reshape(-1, len(irf))
     lit = rows[rows.sum(1) > 100][:_FLIMLIB_PIXELS]
     bounds = instrument.tau1_ns, instrument.tau2_ns
@@ -81,6 +94,32 @@ def networks(side: int, folder: Path) -> Timings:
     summary = summarise(maps)
     yield "all writers", call(lambda: maps.save(folder / "maps"))
     yield "the report alone", call(lambda: report.write(folder / "report.html", folder / "maps.png", maps, summary))
+
+
+def variants(side: int, folder: Path) -> Timings:
+    dim, irf = _image("tcspc256", side, photons=30)
+    fit = functools.partial(flimfpga.fit, irf=irf, instrument="tcspc256")
+    yield DIM, call(lambda: fit(dim))
+    yield FILTERED, call(lambda: _phase_lifetime(dim, irf, filtered=True))
+    yield "`flimfpga fit`, 30 photons a pixel", _fit_command(folder, dim, irf)("--instrument", "tcspc256")
+    data = _image("tcspc256", side)[0]
+    squares = np.add.outer(np.arange(side) // _REGION_SIDE * side, np.arange(side) // _REGION_SIDE) + 1
+    each: dict[str, dict[str, Any]] = {
+        "each pixel alone": {"binning": 1},
+        "phasors": {"phasors": True},
+        "fractions": {"lifetimes_ns": (2.6, "shared")},
+        f"a region every {_REGION_SIDE}²": {"roi": squares},
+        "dead time": {"dead_time_ns": 100, "dwell_us": 2000},
+    }
+    for name, keywords in each.items():
+        yield f"fit, {name}", call(functools.partial(fit, data, **keywords))
+    by_command = _fit_command(folder, data, irf)
+    yield (
+        "`flimfpga fit --phasors --lifetimes-ns`",
+        by_command("--instrument", "tcspc256", "--phasors", "--lifetimes-ns", 2.6, "shared"),
+    )
+    gates = np.moveaxis(np.ascontiguousarray(np.moveaxis(data, -1, 0)), 0, -1)
+    yield "fit, stored bin by bin", call(lambda: fit(gates))
 
 
 def cameras(side: int, folder: Path) -> Timings:
@@ -153,4 +192,4 @@ def commands(folder: Path) -> Timings:
         )
 
 
-BY_SIZE = {group.__name__: group for group in (networks, cameras, likelihood, readers)}
+BY_SIZE = {group.__name__: group for group in (networks, variants, cameras, likelihood, readers)}
