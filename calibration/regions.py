@@ -105,7 +105,7 @@ class RegionSums:
         return sums, belief.but(DARK, sigma=np.hypot(_REUSE * np.sqrt(flat), _FIELD_ERROR * height))
 
 
-class Region(NamedTuple):
+class RegionFit(NamedTuple):
     """`taus_ns` and `fractions`, which are shares of the amplitude, are the components of the likeliest answer."""
 
     values: Lifetimes
@@ -122,7 +122,7 @@ def _own(sums: Sums, belief: Belief, tau_ns: float, most: int) -> Answers:
     return Answers(found.fits, [odds + _THIRD_COST * (at > 1) for at, odds in enumerate(found.odds)])
 
 
-def _described(answers: Answers) -> Iterator[Region]:
+def _described(answers: Answers) -> Iterator[RegionFit]:
     values, sigmas = answers.lifetimes()
     facts = [
         (misfit(each), structure(each) - excess(each), each.flat.sum((1, 2)), each.mean.sum((1, 2)))
@@ -132,7 +132,7 @@ def _described(answers: Answers) -> Iterator[Region]:
         light, taus = answers.fits[best].light[row, 0], answers.fits[best].taus_ns[row, 0]
         order = [at for at in np.argsort(taus) if light[at] > 0]
         amplitudes, (missed, evidence, flat, total) = (light / taus)[order], (x[row] for x in facts[best])
-        yield Region(
+        yield RegionFit(
             Lifetimes(*(x[row] for x in values)),
             Lifetimes(*(x[row] for x in sigmas)),
             taus[order].tolist(),
@@ -143,7 +143,7 @@ def _described(answers: Answers) -> Iterator[Region]:
         )
 
 
-def fit_regions(regions: RegionSums, most: int) -> Iterator[Region]:
+def fit_regions(regions: RegionSums, most: int) -> Iterator[RegionFit]:
     """Each group's lifetimes, with at most `most` components."""
     taus_ns, shares = regions.calibration.components
     tau_ns, most = float(lifetimes(shares, taus_ns).tau_int_ns), min(most, max(regions.counts.shape[1] // 2, 1))

@@ -74,9 +74,9 @@ def split_by_lifetime(sample: Sample, irfs: Irfs, dark: np.ndarray, tau_ns: floa
     octaves, noise = sums / counts, (counts * (scores**2 * usual).sum(1)[positions] + added) / counts**2
     bright = counts >= counts.mean()
     clear, usual_noise = octaves[bright], median(noise[bright])
-    spread = median((clear - median(clear)) ** 2) / CHI2_MEDIAN - usual_noise
-    if spread < max(_LEAST_OCTAVES**2, _LEAST_OF_NOISE**2 * usual_noise):
+    variance = median((clear - median(clear)) ** 2) / CHI2_MEDIAN - usual_noise
+    if variance < max(_LEAST_OCTAVES**2, _LEAST_OF_NOISE**2 * usual_noise):
         return None
-    width = np.sqrt(_NOISE_WIDTH**2 * noise + _SPREAD_WIDTH**2 * spread)
+    width = np.sqrt(_NOISE_WIDTH**2 * noise + _SPREAD_WIDTH**2 * variance)
     share = 1 / (1 + np.exp(np.clip(4 * (octaves - quantile(clear, _SHORT_SHARE)) / width, -30, 30)))
     return Split(share, 4 * share * (1 - share) / width / (counts - 1), octaves.astype(np.float32), scores, positions)

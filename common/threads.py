@@ -22,12 +22,12 @@ _Kernels = TypeVar("_Kernels")
 _Python = TypeVar("_Python")
 
 
-class _Sharing(threading.local):
+class _ThreadState(threading.local):
     busy = False
     waiting: Callable[[], None] | None = None
 
 
-_sharing = _Sharing()
+_sharing = _ThreadState()
 
 
 def cores() -> int:

@@ -26,14 +26,14 @@ _MOST_PATTERNS = 24
 _CLOSE_ENOUGH = 1e-3  # as the RMS, over a decay's photons, of the error of a weight
 
 
-class Program(NamedTuple):
+class LinearProgram(NamedTuple):
     """A pixel graph, and its int16 `contexts` (IRFs, codes)."""
 
     graph: Graph
     contexts: np.ndarray
 
 
-class Sums(NamedTuple):
+class PartialGraph(NamedTuple):
     """A graph in the making. Its node `values` is a vector in `SUM` format."""
 
     add: Builder
@@ -43,15 +43,15 @@ class Sums(NamedTuple):
     def part(self, start: int, stop: int) -> str:
         return self.add(ops.Slice(start, stop), self.values)
 
-    def finish(self, values: str) -> Program:
+    def finish(self, values: str) -> LinearProgram:
         """Output `values` from `FIRST_VALUE` on, but the last of them as `Output.NO_DECAY`."""
         count = self.add.types[values].size
         places = np.eye(len(Output), dtype=int)[[*range(FIRST_VALUE, FIRST_VALUE + count - 1), Output.NO_DECAY]]
         self.add(ops.Requantize(RESULT), self.add(ops.Dense(places, 0, np.zeros(len(Output), int)), values))
-        return Program(self.add.graph(), self.contexts)
+        return LinearProgram(self.add.graph(), self.contexts)
 
 
-def weighted_sums(weights: np.ndarray, typical: np.ndarray) -> Sums:
+def weighted_sums(weights: np.ndarray, typical: np.ndarray) -> PartialGraph:
     """Σ weights · the windows' shares, from a front end that takes no background off them.
 
     Args:
@@ -79,7 +79,7 @@ def weighted_sums(weights: np.ndarray, typical: np.ndarray) -> Sums:
     add = Builder(**pixel_inputs(windows, ops.TensorType((rank + 1,), FACTOR)))
     dense = ops.Dense(codes, frac + SHARE_BITS - DECAY.frac, np.rint(bias).astype(np.int64))
     each = add(ops.Requantize(SUM), add(dense, "decay"))
-    return Sums(add, add(ops.Requantize(SUM), times(add, each, "context")), contexts)
+    return PartialGraph(add, add(ops.Requantize(SUM), times(add, each, "context")), contexts)
 
 
 def times(add: Builder, rows: str, vector: str) -> str:
@@ -90,7 +90,7 @@ def times(add: Builder, rows: str, vector: str) -> str:
     return add(ops.Reshape((count,)), product)
 
 
-def model_of(program: Program, name: str) -> Model:
+def model_of(program: LinearProgram, name: str) -> Model:
     """The program as the engines take it.
 
     Its windows and contexts come from a calibration, not from the model. The instrument, the edges and the one context

@@ -8,7 +8,7 @@ import numpy as np
 
 from flimfpga.fixed import operations as ops
 from flimfpga.fixed.formats import Format
-from flimfpga.fixed.linear import FACTOR, SUM, Program, times, weighted_sums
+from flimfpga.fixed.linear import FACTOR, SUM, LinearProgram, times, weighted_sums
 from flimfpga.physics.mixture import Mixture, simplex
 
 _RESIDUALS = 3
@@ -16,7 +16,7 @@ _INDEX_BITS = 8  # shared among the first estimates
 _ANCHORS = 6  # steps along each share, at which the best weights are worked out for every IRF
 
 
-def unmixing(mixture: Mixture, no_decay: np.ndarray) -> Program:
+def unmixing(mixture: Mixture, no_decay: np.ndarray) -> LinearProgram:
     """Its values are the share of the light of each lifetime but the first.
 
     Args:

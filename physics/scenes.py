@@ -87,7 +87,7 @@ def draw_close(tau_ns: Range, count: int, rng: np.random.Generator) -> Decays:
     return _mixtures(taus, np.full(count, 2), rng)
 
 
-def gate_spread_ns(instrument: Instrument) -> float:
+def gate_tolerance_ns(instrument: Instrument) -> float:
     """How far a real gate's width may be from its setting, and vary over the field."""
     return min(0.45 * instrument.gate_ns, 0.2 * (instrument.period_ns - instrument.gate_ns))
 

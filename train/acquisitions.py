@@ -53,7 +53,7 @@ def _draw(
 ) -> tuple[np.ndarray, ...]:
     real, dead = faults & (rng.random(2) < (_REAL_PULSE, _DEAD_BINS))
     pulse = (scenes.draw_real_pulse if real else scenes.draw_ideal_pulse)(instrument, rng)
-    gate_ns = instrument.gate_ns + real * rng.uniform(-1, 1) * scenes.gate_spread_ns(instrument)
+    gate_ns = instrument.gate_ns + real * rng.uniform(-1, 1) * scenes.gate_tolerance_ns(instrument)
     response = Response(dataclasses.replace(instrument, gate_ns=gate_ns) if gate_ns else instrument, pulse)
     live = _draw_live(instrument, pulse, rng) if dead else (0, instrument.bins)
     delay_ns = faults * instrument.jitter_ns * np.clip(0.15 * rng.standard_t(_DEGREES_OF_JITTER), -5, 5)

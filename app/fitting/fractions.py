@@ -70,7 +70,7 @@ class Unmixer:
         return flatness(axis.responses(found.irfs.curves, [slowest_ns])[:, 0], axis.sampling.flat)
 
     @functools.cached_property
-    def program(self) -> linear.Program:
+    def program(self) -> linear.LinearProgram:
         return unmixing(self.mixture, self._no_decay)
 
     def from_codes(self, results: Results, count_total: float, variance: np.ndarray, classes: np.ndarray) -> Estimates:
@@ -100,7 +100,7 @@ class Unmixer:
     def fill(self, estimates: Estimates, flags: np.ndarray, out: dict[str, np.ndarray]) -> None:
         """Fill the maps in `out`, and add to `flags` for each pixel that no mixture is near."""
         taus_ns, sigmas_ns = self.common.taus_ns, self.common.sigmas_ns.astype(np.float32)
-        shortest, spread_ns = taus_ns.argmin(), np.float32(max(np.ptp(taus_ns), 1e-9))
+        shortest, range_ns = taus_ns.argmin(), np.float32(max(np.ptp(taus_ns), 1e-9))
 
         def work(part: slice) -> None:
             some = Estimates(*(x if x.shape[-1] == 1 else x[..., part] for x in estimates))
@@ -108,7 +108,7 @@ class Unmixer:
             flags[part] |= (found.foreign & (flags[part] == 0)) * np.uint8(Flag.OUT_OF_RANGE)
             values: dict[str, Any] = described(found.fractions, taus_ns)
             blur_ns = some.blur * values["tau_amp_ns"]
-            sigmas = np.sqrt(found.sigmas**2 + (blur_ns / spread_ns * (len(taus_ns) > 1)) ** 2)
+            sigmas = np.sqrt(found.sigmas**2 + (blur_ns / range_ns * (len(taus_ns) > 1)) ** 2)
             values |= {f"fraction_{number}_sigma": sigma for number, sigma in enumerate(sigmas, 1)} | {
                 "fraction_sigma": sigmas[shortest],
                 "tau_amp_sigma_ns": np.sqrt(found.tau_amp_sigma_ns**2 + blur_ns**2),

@@ -2,7 +2,7 @@
 
 Three answers are weighed by their evidence: one free lifetime, the sample's own lifetimes with free amplitudes, and
 two free lifetimes. A dim pixel would otherwise often fit its noise with a very short component, which holds little
-light but ruins tau_amp. Decays are read from a table over the log of the lifetime.
+light but ruins tau_amp. DecayTable are read from a table over the log of the lifetime.
 """
 
 import math
@@ -27,7 +27,7 @@ AMP, INT, TAU1, TAU2, FRACTION, AMP_SIGMA, TAU1_SIGMA, TAU2_SIGMA, FRACTION_SIGM
 _kernel, _borrowing = kernel(algebra, likelihood, **FAST), kernel(algebra, likelihood, **FAST, **BORROWS)
 
 
-class Decays(NamedTuple):
+class DecayTable(NamedTuple):
     """What all pixels share.
 
     Attributes:
@@ -53,7 +53,7 @@ class Decays(NamedTuple):
 
 @_borrowing
 def _evaluate(
-    decays: Decays, table: np.ndarray, data: np.ndarray, size: int, state: np.ndarray, slopes: np.ndarray
+    decays: DecayTable, table: np.ndarray, data: np.ndarray, size: int, state: np.ndarray, slopes: np.ndarray
 ) -> float:
     """The cost of the parameters in `state[0]`, under the priors' means in [1] and precisions in [2].
 
@@ -82,7 +82,7 @@ def _evaluate(
 
 @_borrowing
 def _inform(
-    decays: Decays, data: np.ndarray, size: int, state: np.ndarray, slopes: np.ndarray, information: np.ndarray
+    decays: DecayTable, data: np.ndarray, size: int, state: np.ndarray, slopes: np.ndarray, information: np.ndarray
 ) -> None:
     """The Fisher information, and the gradient in `state[3]`."""
     mean, weight = slopes[_MOST], slopes[_MOST + 1]
@@ -106,7 +106,7 @@ def _inform(
 
 @_borrowing
 def _search(
-    decays: Decays,
+    decays: DecayTable,
     table: np.ndarray,
     data: np.ndarray,
     free: np.ndarray,
@@ -202,7 +202,12 @@ def _start(
 
 @_kernel
 def fit_pixels(
-    decays: Decays, chosen: np.ndarray, windows: np.ndarray, variance: np.ndarray, classes: np.ndarray, out: np.ndarray
+    decays: DecayTable,
+    chosen: np.ndarray,
+    windows: np.ndarray,
+    variance: np.ndarray,
+    classes: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     """`windows` are Poisson counts, with the dark `variance` of each pixel's total. `out` gets the `chosen` rows."""
     count = windows.shape[1]

@@ -102,7 +102,7 @@ def by_likelihood(gatherer: Gatherer, progress: Progress | None = None) -> Colum
         found.components,
     )
     ends, usual = np.log(limits_ns * _TRIED), np.maximum(gatherer.corrector.decay, 0.05 * axis.sampling.flat)
-    decays = pixel_mle.Decays(
+    decays = pixel_mle.DecayTable(
         table=axis.responses(found.irfs.curves, np.exp(np.linspace(ends[0], ends[1], pixel_mle.TABLE_ROWS))),
         log_ends=ends,
         log_limits=np.log(limits_ns),

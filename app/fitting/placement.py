@@ -23,7 +23,7 @@ from flimfpga.fixed.windows import NO_WINDOW, of_edges
 from flimfpga.physics.forward import decay
 from flimfpga.physics.instrument import Instrument, Range
 from flimfpga.physics.irf import QUARTILES, add_pulse, quantiles
-from flimfpga.physics.scenes import gate_spread_ns
+from flimfpga.physics.scenes import gate_tolerance_ns
 from flimfpga.physics.simulator import FWHM_SIGMAS
 from flimfpga.physics.timing import Timing
 
@@ -70,7 +70,7 @@ def _centre_limits(instrument: Instrument) -> Range:
 @functools.lru_cache(maxsize=16)
 def _width_limits(instrument: Instrument) -> Range:
     """In bins, the interquartile range of the narrowest and of the widest IRF."""
-    (narrow_ns, wide_ns), play_ns, unit = instrument.irf_fwhm_ns, gate_spread_ns(instrument), instrument.bin_ns
+    (narrow_ns, wide_ns), play_ns, unit = instrument.irf_fwhm_ns, gate_tolerance_ns(instrument), instrument.bin_ns
     curves = np.zeros((2, instrument.bins))
     for curve, fwhm_ns, sign in zip(curves, (narrow_ns * (1 - _MARGIN), wide_ns * 1.6), (-1, 1), strict=True):
         gate = max((instrument.gate_ns + sign * play_ns) / unit, 1.0)

@@ -11,7 +11,7 @@ from flimfpga.calibration.components import Lifetimes
 from flimfpga.calibration.corrections import Corrector
 from flimfpga.calibration.cube import RUN, evenly
 from flimfpga.calibration.region_fractions import fit_fractions
-from flimfpga.calibration.regions import Region, RegionSums, fit_regions
+from flimfpga.calibration.regions import RegionFit, RegionSums, fit_regions
 from flimfpga.calibration.result import Calibration
 from flimfpga.fitting.fractions import fraction_names
 from flimfpga.fitting.inputs import Inputs
@@ -40,7 +40,7 @@ def _members(
             yield names, index + frame * pixels, groups, 1.0
 
 
-def _values(region: Region) -> dict[str, Any]:
+def _values(region: RegionFit) -> dict[str, Any]:
     numbers = zip(NO_VALUES, (*region.values, *region.sigmas), strict=True)
     return {name: float(value) for name, value in numbers} | {
         "components": len(region.taus_ns),

@@ -21,7 +21,7 @@ from flimfpga.fixed.cpu import program as encoding
 from flimfpga.fixed.cpu.blocks import SQUARE, read_row, write_row
 from flimfpga.fixed.cpu.gather import Terms
 from flimfpga.fixed.cpu.normalise import Settings
-from flimfpga.fixed.cpu.program import Program
+from flimfpga.fixed.cpu.program import KernelProgram
 from flimfpga.fixed.pixels import DARK_FRAC, Flag, Output
 
 _entry_point = kernel(
@@ -67,7 +67,7 @@ class Estimator(NamedTuple):
     Unless `chosen` begins with −1, it says which row of `context` each pixel reads.
     """
 
-    program: Program
+    program: KernelProgram
     context: np.ndarray
     contexts: int
     width: int
@@ -179,7 +179,7 @@ def _evaluate(program: Any, codes: Pointer, total: Value, width: Value, scratch:
 
 
 @_entry_point
-def evaluate(program: Program, codes: np.ndarray, scratch: Scratch, out: np.ndarray) -> None:
+def evaluate(program: KernelProgram, codes: np.ndarray, scratch: Scratch, out: np.ndarray) -> None:
     """Fill `out` with the program's outputs for each row of `codes`."""
     _evaluate(program, codes, len(codes), codes.shape[1], scratch, out)
 

@@ -25,7 +25,7 @@ from flimfpga.fixed.cpu.tiles import TILE_SIZES
 from flimfpga.fixed.steps import TABLE_ENTRIES
 
 
-class _Machine:
+class _Interpreter:
     def __init__(self, program: Any, memory: Pointer, start: Value) -> None:
         self._code, self._table, self._memory = program.code, program.table, memory
         self.position = Variable(start)
@@ -96,16 +96,19 @@ def execute(program: Any, memory: Pointer, blocks: Value) -> None:
     """On the memory of some `blocks`, which lie one after the other."""
     start = Variable(blocks.like(0))
 
-    def on_each_block(instruction: Callable[[_Machine], None]) -> None:
+    def on_each_block(instruction: Callable[[_Interpreter], None]) -> None:
         first = start.value + 1
         with loop(blocks) as block:
-            machine = _Machine(program, memory + block * (program.rows * BLOCK), first)
+            machine = _Interpreter(program, memory + block * (program.rows * BLOCK), first)
             instruction(machine)
             start.value = machine.position.value
 
-    instructions: dict[int, Callable[[_Machine], None]] = {Opcode.PAIR: _Machine.pair, Opcode.LOOK_UP: _Machine.look_up}
+    instructions: dict[int, Callable[[_Interpreter], None]] = {
+        Opcode.PAIR: _Interpreter.pair,
+        Opcode.LOOK_UP: _Interpreter.look_up,
+    }
     for size, kind in itertools.product(TILE_SIZES, TileKind):
-        instructions[tile_opcode(size, kind)] = functools.partial(_Machine.tile, size=size, kind=kind)
+        instructions[tile_opcode(size, kind)] = functools.partial(_Interpreter.tile, size=size, kind=kind)
     with loop(program.instructions):
         opcode = program.code[start.value]
         for number, instruction in instructions.items():

@@ -52,7 +52,7 @@ def tile_opcode(size: int, kind: TileKind) -> int:
     return Opcode.TILE + size // 2 * len(TileKind) + kind
 
 
-class Program(NamedTuple):
+class KernelProgram(NamedTuple):
     """What the kernel needs to run a graph.
 
     Attributes:
@@ -76,11 +76,11 @@ class Program(NamedTuple):
 class ProgramTemplate:
     """A program that lacks the terms on some inputs, which are the same for every pixel and so join the biases."""
 
-    _program: Program
+    _program: KernelProgram
     _biases: np.ndarray
     _weights: np.ndarray
 
-    def program(self, constants: Sequence[int] | np.ndarray = ()) -> Program:
+    def program(self, constants: Sequence[int] | np.ndarray = ()) -> KernelProgram:
         code = self._program.code.copy()
         code[self._biases] += (self._weights @ np.asarray(constants, np.int64)).astype(np.int32)
         return self._program._replace(code=code)
@@ -258,7 +258,7 @@ def compile_graph(graph: Graph, groups: tuple[range, ...], constants: range = ra
     words = list(itertools.chain(*compiler.instructions))
     constant_rows = {compiler.homes[value][0] for value in constants}
     biases = {index: word for index, word in enumerate(words) if isinstance(word, _Bias)}
-    program = Program(
+    program = KernelProgram(
         code=np.array([_encoded(word, places) for word in words], np.int64).astype(np.int32),
         instructions=len(compiler.instructions),
         table=np.pad(steps.table, (0, TABLE_ENTRIES)).astype(np.int16),
