@@ -31,7 +31,11 @@ class _QuickCache(FunctionCache):
             found = self._load_overload(sig, target_context)
         except Exception:  # noqa: BLE001  (whatever went wrong, Numba's own way knows what to do about it)
             found = None
-        return found or super().load_overload(sig, target_context)
+        try:
+            return found or super().load_overload(sig, target_context)
+        except (AttributeError, ImportError):  # An earlier release's index names a class that has since gone.
+            self.flush()
+            return None
 
     def save_overload(self, sig: Any, data: Any) -> None:
         with suppress(OSError):  # A full disk costs only the next start's time.

@@ -32,6 +32,16 @@ def test_the_cache_follows_the_modules_that_a_kernel_is_built_from(tmp_path, mon
         del sys.modules["kernel_user"], sys.modules["kernel_constants"]
 
 
+def test_a_cache_that_names_a_class_which_has_gone_is_replaced(tmp_path):
+    for name in "Old", "Renamed":
+        (tmp_path / "kernel_user.py").write_text(
+            "import collections\nfrom flimfpga.common.compiled import kernel\n"
+            f"{name} = collections.namedtuple('{name}', 'x')\n"
+            f"@kernel()\ndef first(given):\n    return given.x\nprint(first({name}(7)))\n"
+        )
+        assert subprocess.check_output([sys.executable, "-c", "import kernel_user"], cwd=tmp_path, text=True) == "7\n"
+
+
 def test_kernels_load_without_the_compiler_even_where_folder_and_home_are_read_only(tmp_path):
     (tmp_path / "kernel_user.py").write_text(KERNEL + REPORT)
     (tmp_path / "kernel_constants.py").write_text("ANSWER = 7")
