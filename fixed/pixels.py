@@ -139,7 +139,7 @@ class Results:
     @classmethod
     def empty(cls, count: int) -> "Results":
         """Room for `count` pixels, not yet filled."""
-        others = (np.empty(count, kind) for kind in (np.int32, np.uint8, np.int16, np.int16))
+        others = (memory.empty((count,), kind) for kind in (np.int32, np.uint8, np.int16, np.int16))
         return cls(memory.empty((count, len(Output)), np.int16), *others)
 
     @classmethod

@@ -206,7 +206,7 @@ class ModelWindows:
         job, floats, flags = (
             self.corrector.correction(part, cube),
             empty((2, count), np.float32),
-            np.empty(count, np.uint8),
+            empty((count,), np.uint8),
         )
         out = words, floats[:1], floats[1], flags
         on_every_core(functools.partial(_encode, job, sums, self._transfer, scale, out), count)

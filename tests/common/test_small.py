@@ -27,3 +27,19 @@ def test_planes_have_room_and_lie_an_odd_number_of_lines_apart(pixels):
     assert planes.flags.c_contiguous
     assert (len(planes), planes.dtype, planes.strides[0] % 128) == (17, np.uint16, 64)
     assert pixels <= planes.shape[1] <= pixels + 64
+
+
+def test_memory_is_used_again_only_when_no_view_of_it_is_left():
+    first = memory.empty((3, 100_001), np.float32)
+    address, view = first.ctypes.data, first.T[5:, 1:].view(np.int32)
+    del first
+    second = memory.empty((3, 100_001), np.float32)
+    assert not np.shares_memory(second, view)
+    del view
+    assert memory.empty((300_003,), np.int32).ctypes.data == address
+
+
+def test_the_memory_that_is_kept_is_bounded():
+    arrays = [memory.empty((size << 20,), np.uint8) for size in range(20, 40)]
+    arrays.clear()
+    assert 50 << 20 < sum(map(len, memory._kept)) <= 100 << 20
