@@ -73,10 +73,24 @@ def evenly(pixels: int, count: int, run: int = 1) -> np.ndarray:
     """About `count` of `pixels` numbers, in order and in runs, all over but in no rhythm that an image could share."""
     if 2 * count >= pixels:
         return np.arange(pixels)
-    turns = np.arange(-(-count // run)) * _GOLDEN
-    starts = np.sort(((turns - np.floor(turns)) * (pixels // run)).astype(np.intp))
-    starts = starts[np.append(True, starts[1:] != starts[:-1])] * run
-    return np.repeat(starts - np.arange(0, len(starts) * run, run), run) + np.arange(len(starts) * run)
+    return _golden_runs(pixels // run, -(-count // run), run)
+
+
+@kernel()
+def _golden_runs(runs: int, count: int, run: int) -> np.ndarray:
+    """The runs at the first `count` multiples of the golden ratio. Those are put in order by the three-gap theorem."""
+    forward = back = 1
+    while forward + back < count:  # The multiples just above 0 and just below 1 are Fibonacci numbers.
+        forward, back = (forward + back, back) if (forward + back) * _GOLDEN % 1 < 0.5 else (forward, forward + back)
+    out, filled, k, last = np.empty(count * run, np.intp), 0, 0, -1
+    for _ in range(count):
+        chosen = int((k * _GOLDEN - math.floor(k * _GOLDEN)) * runs)
+        if chosen != last:
+            for step in range(run):
+                out[filled + step] = chosen * run + step
+            filled, last = filled + run, chosen
+        k += forward if k + forward < count else -back if k >= back else forward - back
+    return out[:filled]
 
 
 @kernel(**FAST, **BORROWS)

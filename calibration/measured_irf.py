@@ -117,6 +117,9 @@ class Pulses:
         return Irfs(grid=grid, curves=np.array(curves), centres_ns=centres, pulse=pulse, choice=self.choice)
 
 
+_described: dict[tuple, Pulses] = {}
+
+
 def _sums(curves: np.ndarray, live: np.ndarray, timing: Timing, *, gated: bool, dye: bool) -> tuple[Sums, Belief]:
     _, pulse = first_guess(curves[len(curves) // 2], live, timing, gated=gated, decays=dye)
     grid = Grid.for_pulse(timing, math.exp(pulse[LOG_SIGMA]) / 1.3)
@@ -164,7 +167,19 @@ def _undecayed(fits: Fits, residuals: np.ndarray, tau_ns: float) -> np.ndarray:
 
 
 def describe(measured: MeasuredIrf, *, gated: bool) -> Pulses:
-    """Raises InputError where no pulse shows."""
+    """Raises InputError where no pulse shows. A batch has one IRF for many files, so the last curve's is kept."""
+    cube = measured.cube
+    if cube.pixels > 1:
+        return _describe(measured, gated)
+    key = cube.linear(cube.counts).tobytes(), measured.timing, measured.dye_ns, gated
+    if (pulses := _described.get(key)) is None:
+        pulses = _describe(measured, gated)
+        _described.clear()
+        _described[key] = pulses
+    return pulses
+
+
+def _describe(measured: MeasuredIrf, gated: bool) -> Pulses:
     cube, timing, dye_ns = measured.cube, measured.timing, measured.dye_ns
     if cube.pixels > 1:
         curves, choice = sort_into_classes(cube)

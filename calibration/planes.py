@@ -6,6 +6,7 @@ import numpy as np
 
 from flimfpga.common import threads
 from flimfpga.common.compiled import BORROWS, FAST, kernel
+from flimfpga.common.memory import prefetch
 from flimfpga.common.threads import claim
 from flimfpga.fixed.pixels import Flag
 
@@ -62,6 +63,8 @@ def to_signal(levels: Levels, sums: np.ndarray, first: int, tile: np.ndarray, fa
         faults[pixel], total[pixel] = _CLIPPED * (largest[pixel] >= levels.clip_level), 0
     for window in range(len(levels.widths)):
         given, row, width = sums[window, first:], tile[window], levels.widths[window]
+        for pixel in range(count, 2 * count, 16):
+            prefetch(given, pixel)
         for pixel in range(count):
             row[pixel] = signal = (given[pixel] - dark[pixel] * width) * gain
             total[pixel] += signal

@@ -16,9 +16,29 @@ from flimfpga.calibration.likelihood import GATE
 from flimfpga.calibration.model import Sums
 from flimfpga.calibration.planes import transposed
 from flimfpga.calibration.survey import Survey
+from flimfpga.common.compiled import BORROWS, FAST, kernel
 from flimfpga.fixed.pixels import Flag
 
 _MOST_POSITIONS = 6
+
+
+@kernel(**FAST, **BORROWS)
+def _add_pixels(
+    groups: np.ndarray,
+    weights: np.ndarray,
+    variance: np.ndarray,
+    light: np.ndarray,
+    dark: np.ndarray,
+    scatter: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """To each group's row: its pixels, their variance, light and dark level, and their scattered light."""
+    for pixel in range(len(groups)):
+        group, weight = np.uint64(groups[pixel]), np.float64(weights[pixel])
+        for k, value in enumerate(
+            (np.float32(1), variance[pixel], light[pixel], dark[pixel], scatter[pixel] * light[pixel])
+        ):
+            out[group, k] += weight * value
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -101,26 +121,25 @@ class Sample:
         count, axis = math.prod(shape), self.axis
         weights = np.ones(len(self), np.float32) if weights is None else weights.astype(np.float32)
 
-        def each(values: np.ndarray | float) -> np.ndarray:
-            return np.bincount(groups, weights * values, count).reshape(shape)
-
+        own = (for_each(np.ravel(x).astype(np.float32, copy=False), len(self)) for x in (light, dark, scatter))
+        _add_pixels(groups, weights, self.variance, *own, totals := np.zeros((count, 5)))
+        pixels, variance, lights, darks, scattered = totals.T.reshape(-1, *shape)
         counts = np.zeros((count, axis.windows))
         if count == 1:
             counts += self.planes[:-1] @ weights
         else:
             add_rows(self.windows, groups, weights, counts)
-        curves, centres = irfs.mixed(irfs.classes(self.index), groups, weights * np.maximum(light, 1e-3), count)
-        known = np.zeros((*shape, axis.windows))
-        if np.any(dark):
-            known += each(dark)[..., None] * axis.sampling.dark
-        if np.any(scatter):
-            known += each(scatter * light)[..., None] * axis.responses(curves, [0]).reshape(known.shape)
+        mix = weights * np.maximum(light, 1e-3) if len(irfs) > 1 else weights
+        curves, centres = irfs.mixed(pick(irfs.choice, self.index), groups, mix, count)
+        known = darks[..., None] * axis.sampling.dark
+        if scattered.any():
+            known += scattered[..., None] * axis.responses(curves, [0]).reshape(known.shape)
         return Sums(
             axis=axis,
             counts=counts.reshape(known.shape),
-            pixels=each(1.0),
-            variance=each(self.variance),
-            light=np.maximum(each(light), 0),
+            pixels=pixels,
+            variance=variance,
+            light=np.maximum(lights, 0),
             irfs=curves.reshape(*shape, -1),
             centres_ns=centres.reshape(shape),
             pulse=irfs.pulse,

@@ -7,7 +7,7 @@ allow everywhere. A call from within some work stays on its thread.
 import functools
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
@@ -25,19 +25,21 @@ _Python = TypeVar("_Python")
 class _ThreadState(threading.local):
     busy = False
     waiting: Callable[[], None] | None = None
+    helpers: Sequence[threading.Thread] = ()  # that are at work beside this thread
 
 
 _sharing = _ThreadState()
 
 
 def cores() -> int:
-    """That this thread may use: one, if it is already doing its share of some work."""
-    return 1 if _sharing.busy else numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+    """That this thread may use: one, if it is doing its share of some work, and none that its helpers still have."""
+    taken = sum(helper.is_alive() for helper in _sharing.helpers)
+    return 1 if _sharing.busy else max(numba.config.NUMBA_NUM_THREADS - taken, 1)  # type: ignore[attr-defined]
 
 
 def _on_threads(work: Callable[[], object], threads: int, first: Callable[[], None] | None = None) -> None:
     """This thread is one of them, and runs `first` while the others start."""
-    failures, was_busy = list[BaseException](), _sharing.busy
+    failures, was_busy, earlier = list[BaseException](), _sharing.busy, _sharing.helpers
 
     def share(first: Callable[[], None] | None = None) -> None:
         try:
@@ -53,7 +55,9 @@ def _on_threads(work: Callable[[], object], threads: int, first: Callable[[], No
     helpers = [threading.Thread(target=share) for _ in range(threads - 1)]
     for helper in helpers:
         helper.start()
+    _sharing.helpers = helpers
     share(first)
+    _sharing.helpers = earlier
     for helper in helpers:
         helper.join()
     if failures:
