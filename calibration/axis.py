@@ -81,7 +81,7 @@ class Axis:
 
     @functools.cached_property
     def exposure(self) -> np.ndarray:
-        return self.summed(self.timing.exposure)
+        return self.summed(self.timing.exposure) if self.timing.exposures else self.bins
 
     @functools.cached_property
     def sampling(self) -> Sampling:

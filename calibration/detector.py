@@ -49,6 +49,8 @@ def count_step(rows: np.ndarray) -> float:
     """The step in which `rows` count, or 0 if they are not whole numbers."""
     if not np.array_equal(rows, np.rint(rows)):
         return 0.0
+    if (rows == 1).any():
+        return 1.0
     some = rows[rows != 0][:: max(1, rows.size // 4096)].astype(np.int64)
     return max(float(np.gcd.reduce(some)), 1.0)
 

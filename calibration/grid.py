@@ -24,7 +24,7 @@ class Grid(NamedTuple):
         lead_ns = timing.gate_ns + timing.window_ns / 4
         whole = timing.period_ns < 1.25 * (lead_ns + timing.window_ns)
         length_ns = timing.period_ns if whole else lead_ns + 1.1 * timing.window_ns
-        points = int(np.clip(math.ceil(_STEPS_A_SIGMA * length_ns / sigma_ns), *_POINTS))
+        points = min(max(math.ceil(_STEPS_A_SIGMA * length_ns / sigma_ns), _POINTS[0]), _POINTS[1])
         return cls(0.0 if whole else -lead_ns, length_ns / points, points, timing.period_ns)
 
     @property

@@ -87,7 +87,10 @@ def fit_jointly(
     # The shares are of the light, which the fit now knows better.
     best = answers.best
     light = np.maximum((best.mean - best.flat).sum(-1) - known_dark, 0)
-    if not np.allclose(found, sums.error, 0.5, 0) or abs(light - sums.light).sum() > _SAME_LIGHT * light.sum():
+    if (
+        any(abs(new / old - 1) > 0.5 for new, old in zip(found, sums.error, strict=True))
+        or abs(light - sums.light).sum() > _SAME_LIGHT * light.sum()
+    ):
         sums = dataclasses.replace(sums, error=found, light=light)
         answers = dataclasses.replace(answers, fits=[again(each, each.belief, sums) for each in answers.fits])
     return answers

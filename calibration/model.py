@@ -79,14 +79,26 @@ class ModelError(NamedTuple):
         return (self.height * height) ** 2 + (self.bends * bends) ** 2
 
 
-def height_and_bends(counts: np.ndarray, axis: Axis) -> tuple[np.ndarray, np.ndarray]:
-    height = counts / axis.exposure
-    height = height - height.min(-1, keepdims=True, initial=0)
-    steps = np.zeros((*height.shape[:-1], height.shape[-1] + 1))
-    steps[..., 1:-1] = height[..., 1:] - height[..., :-1]
-    bends = abs(steps[..., 1:] - steps[..., :-1])
-    bends[..., 1:-1] = np.maximum(bends[..., 1:-1], (bends[..., :-2] + bends[..., 2:]) / 2)
-    return height * axis.exposure, bends * axis.exposure
+@kernel(error_model="numpy")
+def _height_and_bends(rows: np.ndarray, exposure: np.ndarray) -> np.ndarray:
+    out, last = np.empty((2, len(rows), len(exposure))), len(exposure) - 1
+    for n in range(len(rows)):
+        height, bends, lowest, before = out[0, n], out[1, n], 0.0, 0.0
+        for k in range(last + 1):
+            height[k] = rows[n, k] / exposure[k]
+            lowest = min(lowest, height[k])
+        for k in range(last + 1):
+            bends[k] = abs(height[max(k - 1, 0)] - 2 * height[k] + height[min(k + 1, last)])
+        for k in range(last + 1):
+            own = bends[k]
+            bends[k] = (max(own, (before + bends[k + 1]) / 2) if 0 < k < last else own) * exposure[k]
+            height[k], before = (height[k] - lowest) * exposure[k], own
+    return out
+
+
+def height_and_bends(counts: np.ndarray, axis: Axis) -> np.ndarray:
+    """Counts above any negative level, and the size of their second difference, or their neighbours' if more."""
+    return _height_and_bends(np.array(counts, float).reshape(-1, axis.windows), axis.exposure).reshape(2, *counts.shape)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -37,7 +37,7 @@ class RegionSums:
 
     @classmethod
     def of(cls, corrector: Corrector, index: np.ndarray, groups: np.ndarray, count: int) -> "RegionSums":
-        """`groups` has the group of each pixel in `index`. Clipped and hot pixels, and any with no IRF, stay out."""
+        """`groups` has the group of each pixel in `index`, or −1. Clipped, hot and IRF-less pixels stay out."""
         found, classes = corrector.calibration, len(corrector.calibration.irfs)
         counts, (pixels, variance), mix = (
             np.zeros((count, found.axis.windows)),
@@ -46,8 +46,8 @@ class RegionSums:
         )
         for start in range(0, len(index), _PIXELS):
             some, group = index[start : start + _PIXELS], groups[start : start + _PIXELS]
-            read = corrector.read(some)
-            usable = (read.flags == 0).astype(np.float32)
+            read = corrector.sample if np.array_equal(some, corrector.sampled) else corrector.read(some)
+            usable, group = ((read.flags == 0) & (group >= 0)).astype(np.float32), np.maximum(group, 0)
             if count == 1:
                 counts += usable @ read.windows
             else:

@@ -20,13 +20,14 @@ _SAME_GAIN = 0.2  # A stated gain is believed if the noise agrees to within this
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Survey:
-    """`cube` has its clipping level. `summed` is the decay of the pixels in `index`, in Poisson counts."""
+    """`cube` has its clipping level. `summed` is the decay of the unclipped `pixels` in `index`, in Poisson counts."""
 
     cube: Cube
     noise: Noise
     live: np.ndarray
     index: np.ndarray
     summed: np.ndarray
+    pixels: int
 
     def variance(self, index: Index) -> np.ndarray:
         """What read noise, or the counts that were given as background, add to each bin, in Poisson counts."""
@@ -111,4 +112,4 @@ def survey(given: Given) -> Survey:
         level = summed[detector.quiet_bins(summed, live)].mean() * noise.scale / pixels
         cube = dataclasses.replace(cube, dark=np.full(1, level, np.float32))
     summed -= pick(cube.dark, index).mean() * pixels / noise.scale
-    return Survey(cube=cube, noise=noise, live=live, index=index, summed=summed)
+    return Survey(cube=cube, noise=noise, live=live, index=index, summed=summed, pixels=pixels)

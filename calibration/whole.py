@@ -74,15 +74,27 @@ def _belief(given: Given, survey: Survey, irfs: Irfs, *, aligned: bool) -> Belie
     return belief.but(DARK, sigma=np.inf, low=lowest).but(SCATTER, sigma=scatter, low=0.0, high=1.5)
 
 
-def _start(given: Given, survey: Survey, irfs: Irfs, sample: Sample, belief: Belief) -> Fits:
+def _sample(survey: Survey, axis: Axis, irfs: Irfs) -> tuple[Sample, np.ndarray]:
+    """With each pixel's weight. Where they are only to be added up, the survey has done that, and their mean serves."""
+    if len(irfs.choice) > 1 or not survey.cube.quick:
+        sample = Sample.read(survey, axis, irfs, survey.index).or_nothing(survey)
+        return sample, np.ones(len(sample), np.float32)
+    mean, variance = axis.summed(survey.summed) / survey.pixels, survey.variance(survey.index).mean(keepdims=True)
+    planes = np.append(mean, mean.sum()).astype(np.float32)[:, None]
+    return Sample(axis=axis, index=survey.index[:1], planes=planes, variance=variance), np.full(
+        1, survey.pixels, np.float32
+    )
+
+
+def _start(given: Given, irfs: Irfs, sample: Sample, weights: np.ndarray, belief: Belief) -> Fits:
     """Two components, from one that is read off the curve."""
     axis, (groups, count) = sample.axis, compact(sample.positions(irfs))
-    height = (sample.planes[:-1] @ np.ones(len(sample), np.float32)) / axis.sampling.dark / len(sample)
+    height = sample.planes[:-1] @ weights / axis.sampling.dark / weights.sum()
     level = max(float(height[quiet_bins(height, np.ones(axis.windows, bool))].mean()) * 0.7, belief.low[DARK])
-    sums = sample.sums(irfs, groups, (1, count), sample.total - level * axis.sampling.dark.sum())
+    sums = sample.sums(irfs, groups, (1, count), sample.total - level * axis.sampling.dark.sum(), weights=weights)
     above = np.maximum(height - level, 0)
     lasting_ns = above.mean() / max(above.max(), 1e-30) * min(given.timing.window_ns, given.timing.period_ns)
-    tau_ns = np.clip(lasting_ns - irfs.pulse[GATE] / 2, sums.limits_ns[1] / 12, sums.limits_ns[1])
+    tau_ns = min(max(lasting_ns - irfs.pulse[GATE] / 2, sums.limits_ns[1] / 12), sums.limits_ns[1])
     start = belief.but(DARK, value=level).value
     single = fit(sums, belief.holding(SCATTER, LOG_SIGMA, TAIL), np.array([tau_ns]), np.ones(1), start=start)
     return one_more(single, belief)
@@ -157,9 +169,9 @@ def fit_whole(given: Given, survey: Survey, pulses: Pulses | None, *, discount: 
     candidates, tried = _candidates(given, survey, pulses), []
     pedestal = survey.noise.analog and not given.background_given
     axis = Axis.even(given.timing, candidates[0][0].grid, survey.live, _WINDOWS, pedestal=pedestal)
-    sample = Sample.read(survey, axis, candidates[0][0], survey.index).or_nothing(survey)
+    sample, weights = _sample(survey, axis, candidates[0][0])
     for irfs, belief, odds in candidates:
-        fits = _start(given, survey, irfs, sample, belief)
+        fits = _start(given, irfs, sample, weights, belief)
         tried.append((fits.cost[0] + odds * max(fits.cost[0] / fits.freedom[0], 1), fits, irfs, belief))
     _, fits, irfs, belief = min(tried, key=lambda each: each[0])
     spare = axis.windows - INSTRUMENT - 6  # With few gates, there are none to spare.

@@ -22,6 +22,9 @@ _LEAST_KEPT, _MOST_KEPT, _ALL_KEPT = 256 << 10, 32 << 20, 100 << 20  # bytes
 
 _kept = deque[np.ndarray]()  # It needs no lock, which a finaliser or a forked process might find held.
 
+# Once glibc has seen this much freed at a time, it keeps the pages of smaller arrays too, which NumPy makes in passing.
+np.empty(4 * _HUGE_PAGE, np.uint8)
+
 
 def _keep(room: np.ndarray) -> None:
     _kept.append(room)

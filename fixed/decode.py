@@ -14,6 +14,7 @@ from flimfpga.fixed.pixels import ABSENT, DARK_FRAC, OCTAVE_BITS, RESULT, SIGMA_
 
 _BLOCK = 512  # pixels, whose rows stay in the first cache from the look-ups to the arithmetic
 _LOW, _HIGH, _STEP = RESULT.low, RESULT.high, np.float32(RESULT.step)
+_OUTPUTS = len(Output)
 _OCTAVES = 32 << OCTAVE_BITS  # Either side of 1, which is more than any count or error needs.
 _NAN, _ONE, _SIGMA_UNIT = np.float32(np.nan), np.float32(1), np.float32(SIGMA_UNIT)
 _WIDEST_FRACTION_SIGMA = np.float32(0.5)  # of any quantity between 0 and 1
@@ -63,32 +64,45 @@ def _tables() -> tuple[np.ndarray, np.ndarray]:
 @kernel(pixels, error_model="numpy")
 def _decode_some(results: tuple, tables: tuple, per_total: np.float32, out: tuple, first: int, last: int) -> None:
     (codes, total, flags, pooled, blur_codes), (exponentials, powers) = results, tables
-    rows, blur = np.empty((_PHOTONS + 1, _BLOCK), np.float32), np.empty(_BLOCK, np.float32)
+    places, work = np.empty(_BLOCK * _OUTPUTS, np.uint16), np.empty((2, _BLOCK), np.float32)
+    keep, blur, zero = work[0], work[1], np.float32(0)
     for start in range(first, last, _BLOCK):
-        count = min(_BLOCK, last - start)
+        count, some = min(_BLOCK, last - start), codes[start:].reshape(-1)
+        for k in range(count * _OUTPUTS):
+            places[k] = np.int16(min(max(some[k], np.int16(_LOW - 1)), np.int16(_HIGH)) - np.int16(_LOW - 1))
+        faults, light, taken_in, blurs = flags[start:], total[start:], pooled[start:], blur_codes[start:]
         for pixel in range(count):
-            at = np.uint64(start + pixel)
-            keep = _NAN if flags[at] else _ONE
-            for k in range(len(_LOGS)):
-                code = min(max(codes[at, _LOGS[k, 1]], _LOW - 1), _HIGH)
-                rows[_LOGS[k, 0], pixel] = keep * exponentials[np.uint64(code - (_LOW - 1))]
-            rows[_FRACTION, pixel] = keep * min(max(np.float32(codes[at, _FRACTION]) * _STEP, np.float32(0)), _ONE)
-            blur[pixel] = powers[np.uint64(min(max(blur_codes[at], -_OCTAVES), _OCTAVES) + _OCTAVES)]
-            taken_in = powers[np.uint64(min(max(pooled[at], -_OCTAVES), _OCTAVES) + _OCTAVES)]
-            rows[_PHOTONS, pixel] = np.float32(max(total[at], 0)) * per_total if pooled[at] == ABSENT else taken_in
+            keep[pixel] = _NAN if faults[pixel] else _ONE
+        for k in range(len(_LOGS)):
+            row, own = out[_LOGS[k, 0]][start:], places[_LOGS[k, 1] :]
+            for pixel in range(count):
+                row[pixel] = keep[pixel] * exponentials[own[np.uint64(pixel * _OUTPUTS)]]
+        fraction, photons = out[_FRACTION][start:], out[_PHOTONS][start:]
+        for pixel in range(count):
+            fraction[pixel] = some[pixel * _OUTPUTS + _FRACTION]
+            blur[pixel] = powers[np.uint64(min(max(blurs[pixel], -_OCTAVES), _OCTAVES) + _OCTAVES)]
+            photons[pixel] = powers[np.uint64(min(max(taken_in[pixel], -_OCTAVES), _OCTAVES) + _OCTAVES)]
+        for pixel in range(count):
+            fraction[pixel] = keep[pixel] * min(max(fraction[pixel] * _STEP, zero), _ONE)
+        for pixel in range(count):
+            alone, together = np.float32(max(light[pixel], np.int32(0))) * per_total, photons[pixel]
+            photons[pixel] = alone if taken_in[pixel] == ABSENT else together
+        amp, short, long, doubt = (
+            out[_AMP][start:],
+            out[_TAU1][start:],
+            out[_TAU2][start:],
+            out[_FRACTION_SIGMA][start:],
+        )
         for pixel in range(count):
             # The change of the fraction that alone would blur tau_amp as much.
-            moved = blur[pixel] * rows[_AMP, pixel] / max(abs(rows[_TAU2, pixel] - rows[_TAU1, pixel]), _STEP)
-            moved, own = min(moved, _WIDEST_FRACTION_SIGMA), _SIGMA_UNIT * rows[_FRACTION_SIGMA, pixel]
-            rows[_FRACTION_SIGMA, pixel] = np.sqrt(own * own + moved * moved)
-        for sigma, tau in (_AMP_SIGMA, _AMP), (_TAU1_SIGMA, _TAU1), (_TAU2_SIGMA, _TAU2):
+            moved = blur[pixel] * amp[pixel] / max(abs(long[pixel] - short[pixel]), _STEP)
+            moved, sigma = min(moved, _WIDEST_FRACTION_SIGMA), _SIGMA_UNIT * doubt[pixel]
+            doubt[pixel] = np.sqrt(sigma * sigma + moved * moved)
+        for of_sigma, of_tau in (_AMP_SIGMA, _AMP), (_TAU1_SIGMA, _TAU1), (_TAU2_SIGMA, _TAU2):
+            doubt, lifetime = out[of_sigma][start:], out[of_tau][start:]
             for pixel in range(count):
-                own = _SIGMA_UNIT * rows[sigma, pixel]
-                rows[sigma, pixel] = rows[tau, pixel] * np.sqrt(own * own + blur[pixel] * blur[pixel])
-        for row in range(len(out)):
-            target = out[row][start:]
-            for pixel in range(count):
-                target[pixel] = rows[row, pixel]
+                sigma = _SIGMA_UNIT * doubt[pixel]
+                doubt[pixel] = lifetime[pixel] * np.sqrt(sigma * sigma + blur[pixel] * blur[pixel])
 
 
 @kernel(pixels, threads)
@@ -117,6 +131,11 @@ def decode(results: Results, out: np.ndarray | None = None, *, count_total: floa
     shapes = [values.shape for values in vars(results).values()]
     if shapes != [(count, len(Output)), *[(count,)] * 4] or maps.shape != (rows, count):
         raise InputError(f"cannot decode codes of {results.codes.shape} with {count} flags into {maps.shape}")
-    given = tuple(vars(results).values()), _tables(), np.float32(1 / count_total), tuple(maps)
+    given = (
+        tuple(map(np.ascontiguousarray, vars(results).values())),
+        _tables(),
+        np.float32(1 / count_total),
+        tuple(maps),
+    )
     on_every_core(functools.partial(_decode, *given), count)
     return Decoded(*maps)

@@ -71,7 +71,7 @@ def by_network(
             plan.finish(run(), known, out[part])
         else:
             results, _ = beside(run, lambda: (plan.summary, overview.extras, overview.phasors))
-            beside(functools.partial(plan.finish, results, known, out[part]), lambda: overview.sum_regions(out.flags))
+            beside(functools.partial(plan.finish, results, known, out[part]), lambda: overview.complete(out))
     return out
 
 

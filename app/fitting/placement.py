@@ -93,11 +93,9 @@ def time_scales(timing: Timing, instrument: Instrument, *, raw: bool) -> Iterato
 
 def _sampled(found: Calibration, curves: np.ndarray, bins: int, unit_ns: float, start_ns: float) -> np.ndarray:
     """IRFs on other bins. A grid that is not a whole period has no light beyond its ends."""
-    grid, delays = found.irfs.grid, start_ns + np.arange(bins) * unit_ns
-    axis, at = (
-        Axis(Timing(bins, unit_ns, grid.period_ns, delays_ns=tuple(delays)), grid, np.arange(bins)),
-        grid.position(delays),
-    )
+    grid, timing = found.irfs.grid, Timing(bins, unit_ns, found.irfs.grid.period_ns)
+    axis = Axis(timing, grid._replace(start_ns=grid.start_ns - start_ns), np.arange(bins))
+    at = axis.grid.position(timing.times_ns - unit_ns / 2)
     known = math.isclose(grid.period, grid.points) or (at > 0) & (at < grid.points - 2)
     return axis.responses(curves, [0])[:, 0] * known
 

@@ -205,17 +205,17 @@ class Plan:
         return Columns.empty(pixels, fraction_names(self.calibration.common))
 
     def finish(self, results: Results, known: Known, out: Columns) -> None:
-        """Decode `results` into `out`, which has a column for each. The flags come first, before any kernel runs."""
+        """Decode `results` into `out`, which has a column for each. Flags and intensity come before any kernel runs."""
         values, count_total = out.values, self.front_end.count_total
         out.flags[:] = first_reason(results.flags | known.flags)
+        light = results.total / np.float32(count_total) if known.light is None else known.light
+        np.multiply(light, np.float32(self.calibration.noise.scale), out=values[Row.INTENSITY], casting="unsafe")
         if unmixer := self.route.unmixer:
             estimates = unmixer.from_codes(results, count_total, known.variance, known.classes)
             unmixer.fill(estimates, out.flags, out.by_name)
         else:
             decode(dataclasses.replace(results, flags=out.flags), values[: Row.INTENSITY], count_total=count_total)
             self._adjust(values, known)
-        light = results.total / np.float32(count_total) if known.light is None else known.light
-        np.multiply(light, np.float32(self.calibration.noise.scale), out=values[Row.INTENSITY], casting="unsafe")
 
     def _adjust(self, values: np.ndarray, known: Known) -> None:
         scale = self.route.placement.time_scale

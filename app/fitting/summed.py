@@ -31,8 +31,10 @@ def _members(
         if labels is None:
             index = evenly(pixels, wanted, RUN)
             valid, share = frame_flags[index] == 0, len(index) / pixels
-            index = index[valid] if valid.any() else index
-            yield np.ones(1, int), index + frame * pixels, np.zeros(len(index), np.intp), share
+            groups = valid.astype(np.intp) - valid.any()
+            if valid.any() and wanted > _ENOUGH_PIXELS:  # A smaller sample has been read already.
+                index, groups = index[valid], groups[valid]
+            yield np.ones(1, int), index + frame * pixels, groups, share
         else:
             image = labels[frame % len(labels)]
             index = np.flatnonzero(image)

@@ -12,11 +12,8 @@ from flimfpga.analysis.files import imagej
 from flimfpga.analysis.files.labels import as_labels
 from flimfpga.analysis.files.measurement import Measurement
 from flimfpga.analysis.results.maps import Maps
-from flimfpga.calibration.cube import take
-from flimfpga.calibration.detector import find_clip_level
 from flimfpga.calibration.given import NothingToFit
 from flimfpga.calibration.notes import clipping_note
-from flimfpga.calibration.result import Calibration
 from flimfpga.common.errors import InputError
 from flimfpga.common.progress import Progress
 from flimfpga.common.threads import blas_on_one_thread
@@ -30,13 +27,12 @@ from flimfpga.fitting.options import Lifetimes, Options, Source, as_numbers
 from flimfpga.fitting.overview import Overview
 from flimfpga.fitting.phasors import of_every_pixel
 from flimfpga.fitting.plan import Plan
-from flimfpga.fitting.record import Columns, Row, summary
+from flimfpga.fitting.record import Columns, summary
 from flimfpga.fixed.front_end import MIN_COUNTS
 from flimfpga.fixed.model import Model
 from flimfpga.fixed.pixels import Flag
 from flimfpga.physics.instrument import Instrument
 
-_BRIGHTEST = 256
 _READING = "channel", "block", "frame", "z", "dataset", "axes"
 Choice = int | str | None
 
@@ -134,7 +130,7 @@ def fit(
     labels, outlines = (None, None) if roi is None else _labels(roi, inputs)
     try:
         overview, out, record = _fit_pixels(inputs, labels, engine, progress)
-        if math.isfinite(level := _missed_clip_level(overview.calibration, out)):
+        if math.isfinite(level := overview.missed_clip_level):
             given = dataclasses.replace(inputs.given, cube=dataclasses.replace(inputs.given.cube, clip_level=level))
             inputs = dataclasses.replace(inputs, given=given, notes=(*inputs.notes, clipping_note(level)))
             overview, out, record = _fit_pixels(inputs, labels, engine, progress)
@@ -195,7 +191,7 @@ def _fit_pixels(
     overview, run, method = Overview(inputs, found, labels), load_engine(engine), inputs.options.method
     if found.cube.pixels == 1:  # Its one region is the whole of it.
         out = pixelwise.without_values(found.cube, found.axis.live, Flag.TOO_DIM, 0, fraction_names(found.common))
-        overview.sum_regions(out.flags)
+        overview.complete(out)
         return overview, out, summary(inputs, found, "maximum likelihood, as for every lone decay")
     if method == "mle" and engine != "cpu":
         raise InputError(f"--method mle runs no network, so it cannot use --engine {engine}; leave out one of them")
@@ -213,20 +209,7 @@ def _fit_pixels(
                 + " --method network trains one for them, once, as does flimfpga train." * route.trainable(found)
             )
         out = pixelwise.by_likelihood(gatherer, progress)
-        overview.sum_regions(out.flags)
+        overview.complete(out)
         return overview, out, record
     plan = Plan(inputs, found, chosen, pools=inputs.pools)
     return overview, pixelwise.by_network(plan, run, ahead, overview, progress), plan.summary
-
-
-def _missed_clip_level(found: Calibration, out: Columns) -> float:
-    """The level at which pixels clip that are too few for the calibration's sample to have met; else infinity."""
-    intensity, sampled = out.values[Row.INTENSITY], found.survey.index
-    if found.given.clip_level_given or len(sampled) == len(intensity):
-        return math.inf
-    brighter = np.flatnonzero(intensity >= 0.97 * intensity[sampled].max())
-    brighter = brighter[out.flags[brighter] & Flag.CLIPPED.value == 0]
-    if not len(brighter):
-        return math.inf
-    raw = np.nan_to_num(take(found.cube.counts, np.sort(brighter[np.argsort(intensity[brighter])[-_BRIGHTEST:]])))
-    return find_clip_level(raw, raw.max(1))
