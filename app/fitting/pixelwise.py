@@ -5,13 +5,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from flimfpga.calibration.calibrate import first_look, refine
+from flimfpga.calibration.calibrate import FirstLook
 from flimfpga.calibration.corrections import Corrected
 from flimfpga.calibration.cube import Cube
 from flimfpga.calibration.model import ModelError, resolved_ns
 from flimfpga.calibration.planes import transposed
 from flimfpga.calibration.refusals import DECAY_EVIDENCE
-from flimfpga.calibration.result import Calibration
 from flimfpga.common.progress import Progress, counted
 from flimfpga.common.threads import beside, cores, in_parallel
 from flimfpga.fitting import pixel_mle
@@ -44,18 +43,15 @@ def _each(some: Sequence[slice], progress: Progress | None) -> Iterator[slice]:
             step()
 
 
-def calibrate_and_read(inputs: Inputs) -> tuple[Calibration, ReadAhead | None]:
-    """While one core calibrates, another sums an image's windows, if they can be guessed."""
-    look = first_look(inputs.given)
+def read_ahead(inputs: Inputs, look: FirstLook) -> ReadAhead | None:
+    """An image's sums, to be made `beside` the rest of calibration, where that pays and the windows can be guessed."""
     cube, part = look.survey.cube, parts(look.survey.cube, whole_frames=inputs.options.binning != 1)[0]
     worthwhile = cube.quick and cores() > 1 and part.stop * cube.bins in _READ_AHEAD
-    if not worthwhile or inputs.options.method == "mle" or inputs.given.lifetimes:
-        return refine(look), None
-    if (windows := likely_windows(inputs, look.whole)) is None:
-        return refine(look), None
+    networked = inputs.options.method != "mle" and not inputs.given.lifetimes
+    if not (worthwhile and networked and (windows := likely_windows(inputs, look.whole))):
+        return None
     table = with_the_rest(*windows, look.whole.live)
-    sums, found = beside(lambda: cube.sums(part, table), lambda: refine(look))
-    return found, ReadAhead(part, table, sums)
+    return ReadAhead(part, table, cube.sums(part, table))
 
 
 def by_network(

@@ -12,11 +12,13 @@ from flimfpga.analysis.files import imagej
 from flimfpga.analysis.files.labels import as_labels
 from flimfpga.analysis.files.measurement import Measurement
 from flimfpga.analysis.results.maps import Maps
+from flimfpga.calibration.calibrate import FirstLook, first_look, refine
 from flimfpga.calibration.given import NothingToFit
 from flimfpga.calibration.notes import clipping_note
+from flimfpga.calibration.result import Calibration
 from flimfpga.common.errors import InputError
 from flimfpga.common.progress import Progress
-from flimfpga.common.threads import blas_on_one_thread
+from flimfpga.common.threads import beside, blas_on_one_thread
 from flimfpga.engines import load_engine
 from flimfpga.fitting import pixelwise, route, summed
 from flimfpga.fitting.fractions import fraction_names
@@ -184,32 +186,44 @@ def _labels(roi: np.ndarray | str | Path, inputs: Inputs) -> tuple[np.ndarray, i
     return as_labels(image), None
 
 
-def _fit_pixels(
-    inputs: Inputs, labels: np.ndarray | None, engine: str, progress: Progress | None
-) -> tuple[Overview, Columns, dict[str, Any]]:
-    found, ahead = pixelwise.calibrate_and_read(inputs)
-    overview, run, method = Overview(inputs, found, labels), load_engine(engine), inputs.options.method
-    if found.cube.pixels == 1:  # Its one region is the whole of it.
-        out = pixelwise.without_values(found.cube, found.axis.live, Flag.TOO_DIM, 0, fraction_names(found.common))
-        overview.complete(out)
-        return overview, out, summary(inputs, found, "maximum likelihood, as for every lone decay")
+def _plan(inputs: Inputs, look: FirstLook, engine: str) -> tuple[Calibration, Plan | str]:
+    """With the network's plan, or why maximum likelihood is used."""
+    found, method = refine(look), inputs.options.method
+    if found.cube.pixels == 1:
+        return found, "as for every lone decay"
     if method == "mle" and engine != "cpu":
         raise InputError(f"--method mle runs no network, so it cannot use --engine {engine}; leave out one of them")
     needs_network = method == "network" or engine != "cpu"
     chosen = "as asked" if method == "mle" else route.choose(inputs, found, needs_network=needs_network)
     if isinstance(chosen, str):
+        return found, chosen
+    plan = Plan(inputs, found, chosen, pools=inputs.pools)
+    _ = plan.windows.word_scale  # The pixels wait for this, so it is worked out while they are being read.
+    return found, plan
+
+
+def _fit_pixels(
+    inputs: Inputs, labels: np.ndarray | None, engine: str, progress: Progress | None
+) -> tuple[Overview, Columns, dict[str, Any]]:
+    look, run = first_look(inputs.given), load_engine(engine)
+    ahead, (found, plan) = beside(lambda: pixelwise.read_ahead(inputs, look), lambda: _plan(inputs, look, engine))
+    overview = Overview(inputs, found, labels)
+    if isinstance(plan, Plan):
+        return overview, pixelwise.by_network(plan, run, ahead, overview, progress), plan.summary
+    if found.cube.pixels == 1:  # Its one region is the whole of it.
+        record = summary(inputs, found, f"maximum likelihood, {plan}")
+        out = pixelwise.without_values(found.cube, found.axis.live, Flag.TOO_DIM, 0, fraction_names(found.common))
+    else:
         gatherer = Gatherer(inputs, found)
         pooled = gatherer.pooling is not None
         record = summary(
-            inputs, found, f"maximum likelihood, {chosen}", pooled=pooled, is_list=inputs.pools and not pooled
+            inputs, found, f"maximum likelihood, {plan}", pooled=pooled, is_list=inputs.pools and not pooled
         )
-        if method != "mle":
+        if inputs.options.method != "mle":
             record["notes"].append(
                 "No shipped network suits these data, so they were fitted by maximum likelihood, which is slower."
                 + " --method network trains one for them, once, as does flimfpga train." * route.trainable(found)
             )
         out = pixelwise.by_likelihood(gatherer, progress)
-        overview.complete(out)
-        return overview, out, record
-    plan = Plan(inputs, found, chosen, pools=inputs.pools)
-    return overview, pixelwise.by_network(plan, run, ahead, overview, progress), plan.summary
+    overview.complete(out)
+    return overview, out, record
