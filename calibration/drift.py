@@ -1,8 +1,7 @@
 """Whether a later frame still agrees with a calibration: has the pulse moved, or has the flat light changed?"""
 
 import dataclasses
-import functools
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,22 +11,30 @@ from flimfpga.calibration.likelihood import DARK, SHARE, SHIFT
 from flimfpga.calibration.model import Belief, Fits, Sums, fit
 from flimfpga.calibration.result import Calibration
 from flimfpga.calibration.sample import Sample
+from flimfpga.calibration.stray import JITTER, Changes, View
 from flimfpga.calibration.tiles import is_dim
 
 _TILES, _PIXELS = 16, 16_384
 _SIGMAS = 4.5  # Chance gives this in one frame of 5,000.
-# Changes that move a lifetime by under 2 %: as a share of the pulse's edge, and of the light.
-_HARMLESS_SHIFT, _HARMLESS_FLAT = 0.1, 0.004
+_OTHER_LIGHT = 0.2  # In the log. A sample whose light differs by this much has changed, whatever its decay.
 
 
-def tile_sums(calibration: Calibration, cube: Cube) -> Sums:
-    """Of a frame with the calibrated one's shape, in a few tiles."""
+class Seen(NamedTuple):
+    """A frame's summed decays, and the light of some of its pixels, which are the same in every frame."""
+
+    sums: Sums
+    totals: np.ndarray
+
+
+def in_tiles(calibration: Calibration, cube: Cube) -> Seen:
+    """A frame with the calibrated one's shape, in a few tiles."""
     tiling, index, found = Tiling.of(cube, _TILES, RUN), evenly(cube.pixels, _PIXELS, RUN), calibration
     sample = Sample.read(dataclasses.replace(found.survey, cube=cube), found.axis, found.irfs, index)
     dark, scatter = found.dark.at(sample.index), found.scatter.at(sample.index)
     light = (sample.total - dark * found.axis.sampling.dark.sum()) / (1 + found.share)
     groups = 2 * tiling.locate(sample.index)[0] + is_dim(sample, dark * found.axis.sampling.dark.sum())
-    return sample.sums(found.irfs, groups, (len(tiling), 2), light, dark=dark, scatter=scatter)
+    sums = sample.sums(found.irfs, groups, (len(tiling), 2), light, dark=dark, scatter=scatter)
+    return Seen(sums, np.bincount(sample.index, light, cube.pixels)[index])
 
 
 def frame_sums(calibration: Calibration, columns: np.ndarray) -> Sums:
@@ -48,35 +55,41 @@ def frame_sums(calibration: Calibration, columns: np.ndarray) -> Sums:
     )
 
 
-@dataclass(frozen=True, eq=False)
 class Watch:
-    """The calibrated frame's own sums are fitted like later ones, so that whatever the sums distort cancels."""
+    """The calibrated frame's own sums are fitted like later ones, so that whatever the sums distort cancels.
 
-    calibration: Calibration
-    first: Sums
+    Flat light can undo what a shorter lifetime did to the decay. So a frame is also compared with the last one in
+    which the sample was seen to change, and frames must come in their order.
+    """
+
+    def __init__(self, calibration: Calibration, first: Seen) -> None:
+        self._calibration, self._changes = calibration, Changes(calibration)
+        self._fits = self._fit(first.sums)
+        self._first = self._latest = View.of(self._fits, first.totals)
 
     def _fit(self, sums: Sums) -> Fits:
-        found = self.calibration
+        found = self._calibration
         belief = Belief.about(found.irfs.pulse).but(SHARE, value=found.share)
         belief = belief.but(DARK, sigma=np.inf).but(SHIFT, sigma=10 * found.irfs.edge_ns)
         return fit(dataclasses.replace(sums, error=found.fits.sums.error), belief, *found.components, tau_sigma=1.0)
 
-    @functools.cached_property
-    def _first(self) -> Fits:
-        return self._fit(self.first)
+    def _has_moved(self, now: Fits) -> bool:
+        before, harmless = self._fits, JITTER * self._calibration.irfs.edge_ns
+        change, variance = (now.instrument - before.instrument)[:, SHIFT], (now.variance + before.variance)[:, SHIFT]
+        precision = (now.sums.pixels.sum(1) * before.sums.pixels.sum(1) > 0) / np.maximum(variance, 1e-30) + 1e-30
+        change = np.append(change, np.average(change, weights=precision))
+        return bool((abs(change) > np.hypot(_SIGMAS / np.sqrt(np.append(precision, precision.sum())), harmless)).any())
 
-    def agrees(self, sums: Sums) -> bool:
-        before, now = self._first, self._fit(sums)
-        height = now.light.sum((1, 2)) / np.maximum(sums.pixels.sum(1), 1) / sums.axis.sampling.dark.sum()
-        harmless = np.column_stack(
-            [np.full(len(sums), _HARMLESS_SHIFT * self.calibration.irfs.edge_ns), _HARMLESS_FLAT * height]
-        )
-        change, variance = (
-            x[:, [SHIFT, DARK]] for x in (now.instrument - before.instrument, now.variance + before.variance)
-        )
-        precision = (sums.pixels.sum(1) * self.first.pixels.sum(1) > 0)[:, None] / np.maximum(variance, 1e-30) + 1e-30
-        each = abs(change) > np.hypot(_SIGMAS / np.sqrt(precision), harmless)
-        overall = abs(np.average(change, 0, precision)) > np.hypot(
-            _SIGMAS / np.sqrt(precision.sum(0)), harmless.mean(0)
-        )
-        return not (each.any() or overall.any())
+    def agrees(self, seen: Seen) -> bool:
+        fits = self._fit(seen.sums)
+        if self._has_moved(fits):
+            return False
+        now = View.of(fits, seen.totals)
+        for before in [self._first] if self._latest is self._first else [self._first, self._latest]:
+            odds = self._changes.odds(before, now)
+            # Each tile has its share of the prior odds.
+            if odds.flat[0] > 0 or (odds.flat[1:] > np.log(len(seen.sums))).any():
+                return False
+        if odds.sample[0] > 0 or abs(np.log(now.light / before.light)[0, 0]) > _OTHER_LIGHT:
+            self._latest = now
+        return True

@@ -1,13 +1,15 @@
 """Whether a calibration still holds for a frame whose counts only the board has seen.
 
-The frame's tally shows if the pulse has moved. But on one summed decay, flat light can pass for a longer lifetime,
-above all behind a wide gate. So where the sample leaves part of the field empty, that part must also stay as dark.
+The frame's tally and its pixels' totals show whether the pulse has moved or the flat light has changed. Where the
+sample leaves part of the field empty, that part must also stay as dark, which holds however the sample changes.
 """
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
 
+from flimfpga.calibration.drift import Seen, Watch
 from flimfpga.fitting.plan import Plan
 from flimfpga.fixed.front_end import pile_up_scale
 from flimfpga.fixed.pixels import Results
@@ -69,22 +71,28 @@ class Lookout:
 
     def __init__(self, plan: Plan, counts: np.ndarray) -> None:
         self._plan, words = plan, counts.reshape(-1, counts.shape[-1]).astype(np.uint16, copy=False)
-        self._first = _Levels.of(plan.front_end.gather(words, plan.header.dark).total.reshape(plan.shape))
+        totals = plan.front_end.gather(words, plan.header.dark).total
+        self._first = _Levels.of(totals.reshape(plan.shape))
+        self._watch = Watch(plan.calibration, self._seen(words.sum(0), totals, 1.0))
 
     def agrees(self, sums: np.ndarray, results: Results, share: float = 1.0) -> bool:
-        """From each bin's raw sum over the frame, which has `share` of the calibrated one's exposure."""
+        """From each bin's raw sum over the next frame, which has `share` of the calibrated one's exposure."""
         before, now = self._first, _Levels.of(results.total.reshape(self._plan.shape) / share)
         if abs(before.empty) < _EMPTY_LIGHT * before.sample:
             change = now.empty - before.empty * now.sample / before.sample
             if abs(change) > np.hypot(_HARMLESS_LIGHT * now.sample, _SIGMAS * np.sqrt(now.variance + before.variance)):
                 return False
-        return self._plan.agrees(self._linear(sums, results) / share)
+        return self._watch.agrees(self._seen(sums, results.total, share))
 
-    def _linear(self, sums: np.ndarray, results: Results) -> np.ndarray:
+    def _seen(self, sums: np.ndarray, totals: np.ndarray, share: float) -> Seen:
+        whole = self._plan.frame_sums(self._linear(sums, totals) / share)
+        return Seen(dataclasses.replace(whole, trust=share), totals / share)
+
+    def _linear(self, sums: np.ndarray, totals: np.ndarray) -> np.ndarray:
         """The sums as they would be after the front end's pile-up table."""
-        front_end, pixels = self._plan.front_end, len(results)
+        front_end, pixels = self._plan.front_end, len(totals)
         if front_end.pile_up is None:
             return sums.astype(float)
         frames, dark = len(front_end.pile_up) - 1, self._plan.header.dark * np.count_nonzero(front_end.windows >= 0)
-        photons = undo_summed_pile_up(sums / pixels, results.total + dark.astype(float), frames)
+        photons = undo_summed_pile_up(sums / pixels, totals + dark.astype(float), frames)
         return photons * pixels * pile_up_scale(frames)

@@ -16,6 +16,7 @@ from flimfpga.calibration import drift
 from flimfpga.calibration.calibrate import calibrate
 from flimfpga.calibration.corrections import CHUNK, Corrected
 from flimfpga.calibration.cube import Cube, Index, part_of, pick, size_of
+from flimfpga.calibration.model import Sums
 from flimfpga.calibration.result import Calibration
 from flimfpga.common.errors import InputError
 from flimfpga.common.threads import in_parallel
@@ -257,21 +258,18 @@ class Plan:
         return extras(self.calibration)
 
     @functools.cached_property
-    def _watches(self) -> tuple[drift.Watch, drift.Watch]:
-        """Over tiles, and over the sums of a frame's bins."""
-        found, cube = self.calibration, self.calibration.cube
-        columns = cube.linear(cube.counts.reshape(-1, cube.bins)).sum(0, float)
-        return drift.Watch(found, drift.tile_sums(found, cube)), drift.Watch(found, drift.frame_sums(found, columns))
+    def _watch(self) -> drift.Watch:
+        return drift.Watch(self.calibration, drift.in_tiles(self.calibration, self.calibration.cube))
 
-    def agrees(self, columns: np.ndarray) -> bool:
-        """Whether the calibration still holds for a frame whose words, after any pile-up table, have these sums."""
+    def frame_sums(self, columns: np.ndarray) -> Sums:
+        """Of a frame whose words, after any pile-up table, have these sums."""
         linear = self.inputs.as_fitted(columns) * (self.calibration.noise.scale / self._words_a_count)
-        return self._watches[1].agrees(drift.frame_sums(self.calibration, linear))
+        return drift.frame_sums(self.calibration, linear)
 
     def follow(self, counts: np.ndarray) -> "Plan":
         """This plan if its calibration holds all over the frame `counts`; else one calibrated on that frame."""
         cube = self._cube(counts)
-        if self._watches[0].agrees(drift.tile_sums(self.calibration, cube)):
+        if self._watch.agrees(drift.in_tiles(self.calibration, cube)):
             return self
         given = self.inputs.given
         given = dataclasses.replace(given, cube=dataclasses.replace(given.cube, counts=cube.counts))
