@@ -74,8 +74,8 @@ class Tiled:
         return cls(given, whole, tiling, sample, usual)
 
     def _joined(self, away: Departures, before: Account) -> Account:
-        irfs, known = away.moved(self.whole.irfs), self.given.background_given
-        answers = fit_jointly(self.usual, irfs, self.whole, before.answers.best, away, background_given=known)
+        irfs = away.moved(self.whole.irfs)
+        answers = fit_jointly(self.usual, irfs, self.whole, before.answers.best, away, self.given)
         return Account(away, irfs, answers)
 
     def refine(self, account: Account, *free: int, **fields: Field) -> Account:

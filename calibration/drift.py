@@ -7,11 +7,12 @@ import numpy as np
 
 from flimfpga.calibration.cube import RUN, Cube, evenly
 from flimfpga.calibration.fields import Tiling
+from flimfpga.calibration.given import Flat
 from flimfpga.calibration.likelihood import DARK, SHARE, SHIFT
 from flimfpga.calibration.model import Belief, Fits, Sums, fit
 from flimfpga.calibration.result import Calibration
 from flimfpga.calibration.sample import Sample
-from flimfpga.calibration.stray import JITTER, Changes, View
+from flimfpga.calibration.stray import JITTER, Change, Changes, View
 from flimfpga.calibration.tiles import is_dim
 
 _TILES, _PIXELS = 16, 16_384
@@ -80,16 +81,28 @@ class Watch:
         change = np.append(change, np.average(change, weights=precision))
         return bool((abs(change) > np.hypot(_SIGMAS / np.sqrt(np.append(precision, precision.sum())), harmless)).any())
 
+    def _changes_to(self, now: View) -> list[Change]:
+        earlier = [self._first] if self._latest is self._first else [self._first, self._latest]
+        return [self._changes.between(before, now) for before in earlier]
+
     def agrees(self, seen: Seen) -> bool:
         fits = self._fit(seen.sums)
         if self._has_moved(fits):
             return False
         now = View.of(fits, seen.totals)
-        for before in [self._first] if self._latest is self._first else [self._first, self._latest]:
-            odds = self._changes.odds(before, now)
-            # Each tile has its share of the prior odds.
-            if odds.flat[0] > 0 or (odds.flat[1:] > np.log(len(seen.sums))).any():
-                return False
-        if odds.sample[0] > 0 or abs(np.log(now.light / before.light)[0, 0]) > _OTHER_LIGHT:
+        changes = self._changes_to(now)
+        # Each tile has its share of the prior odds.
+        if any(x.flat_odds[0] > 0 or (x.flat_odds[1:] > np.log(len(seen.sums))).any() for x in changes):
+            return False
+        if changes[-1].sample_odds[0] > 0 or abs(np.log(now.light / self._latest.light)[0, 0]) > _OTHER_LIGHT:
             self._latest = now
         return True
+
+    def flat(self, seen: Seen) -> Flat | None:
+        """For a new calibration on this frame: the change shows its flat light far better than it does alone."""
+        fits, found = self._fit(seen.sums), self._calibration
+        if self._has_moved(fits):
+            return None
+        change = max(self._changes_to(View.of(fits, seen.totals)), key=lambda each: each.flat_odds[0])
+        bins = max(seen.sums.pixels.sum(), 1) * found.axis.sampling.dark.sum()
+        return Flat(found.dark.values.mean() + change.counts[0] / bins, change.sigma[0] / bins, found.share)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -61,6 +62,14 @@ class CommonLifetimes:
         return np.where(self.unseen, np.nan, self.taus_ns * np.sqrt(self.covariance.diagonal()))
 
 
+class Flat(NamedTuple):
+    """A mean `dark` level, with its `sigma`, and a `share`, all as in `Calibration`."""
+
+    dark: float
+    sigma: float
+    share: float
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Given:
     """The data, and what the user or the files say about them.
@@ -68,6 +77,7 @@ class Given:
     Attributes:
         wanted: Which bins the user has not skipped.
         noise_scale: What the instrument's description says that a Poisson count is worth.
+        flat: What earlier frames lead one to expect.
     """
 
     source: str
@@ -80,6 +90,7 @@ class Given:
     background_given: bool = False
     clip_level_given: bool = False
     lifetimes: CommonLifetimes | None = None
+    flat: Flat | None = None
 
     @property
     def gated(self) -> bool:

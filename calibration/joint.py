@@ -10,6 +10,7 @@ import numpy as np
 
 from flimfpga.calibration.components import Answers, again, explain, lifetimes, strong_components
 from flimfpga.calibration.fields import kept
+from flimfpga.calibration.given import Given
 from flimfpga.calibration.irfs import Irfs
 from flimfpga.calibration.likelihood import DARK, SHARE
 from flimfpga.calibration.model import Fits, Sums, fit
@@ -26,6 +27,7 @@ _MOST_COMPONENTS = 4
 # Where all pixels are equally bright, flat light is taken to follow the light up to this share, and to be dark beyond.
 _FOLLOWING_SHARE = 0.1
 _SHARE_SIGMA, _UNLIKELY_SIGMA = 0.5, 0.03  # As shares of the light.
+_FOLLOWED_SIGMA = 0.01  # Likewise, where earlier frames say what to expect. A calibration is seldom known better.
 
 
 def _kinds(sample: Sample, away: Departures, light: np.ndarray) -> np.ndarray:
@@ -57,9 +59,7 @@ def _sums(sample: Sample, irfs: Irfs, before: Fits, away: Departures, tau_ns: fl
     return split.apply(sample, sums[0], sums[1], groups, weights) if split else sums[0], known, split is not None
 
 
-def fit_jointly(
-    sample: Sample, irfs: Irfs, whole: Whole, before: Fits, away: Departures, *, background_given: bool
-) -> Answers:
+def fit_jointly(sample: Sample, irfs: Irfs, whole: Whole, before: Fits, away: Departures, given: Given) -> Answers:
     """`irfs` have the departures of the shift and the gate. The search starts from the fit that came `before`."""
     axis, instrument, belief = sample.axis, before.instrument[0], whole.belief
     tau_ns = float(lifetimes(before.light.ravel(), before.taus_ns.ravel()).tau_int_ns)
@@ -73,12 +73,18 @@ def fit_jointly(
         belief = belief.but(SHARE, sigma=_UNLIKELY_SIGMA, low=0.0)
     elif len(sample) > 1:
         level = instrument[DARK] + instrument[SHARE] * height
-        expected = min(level, 0) if background_given else max(level - _FOLLOWING_SHARE * height, min(level, 0))
+        expected = min(level, 0) if given.background_given else max(level - _FOLLOWING_SHARE * height, min(level, 0))
         lowest = belief.low[DARK] - np.quantile(away.dark.values, 0.05)  # The field is nowhere negative either.
         belief = belief.but(
             DARK, value=max(expected, lowest), sigma=_UNLIKELY_SIGMA * height + abs(level) / 3, low=lowest
         )
         belief = belief.but(SHARE, sigma=_SHARE_SIGMA, low=0.0)
+        if flat := given.flat:
+            # Light that has gone out may have been taken for part of the share.
+            expected = flat.dark - away.dark.values.mean()
+            share = max(flat.share + min(expected - lowest, 0) / height, 0)
+            belief = belief.but(DARK, value=max(expected, lowest), sigma=np.hypot(flat.sigma, _FOLLOWED_SIGMA * height))
+            belief = belief.but(SHARE, value=share, sigma=_FOLLOWED_SIGMA)
     most = int(np.clip((axis.windows - 1) // 2, 1, _MOST_COMPONENTS))
     answers = explain(fit(sums, belief, np.array([tau_ns]), np.ones(1), start=instrument), belief, most, varied=varied)
     found = model_error(min(answers.fits, key=lambda each: each.cost[0]))

@@ -64,11 +64,16 @@ class View(NamedTuple):
         return np.maximum(self.counts.sum(1), np.sqrt(self.variance.sum(1)))[:, None]
 
 
-class Odds(NamedTuple):
-    """As logarithms, for each tile: that the flat light has changed, and that the sample's decay has."""
+class Change(NamedTuple):
+    """For each tile: the log odds that the flat light has changed, and that the sample's decay has.
 
-    flat: np.ndarray
-    sample: np.ndarray
+    `counts` is the flat light that was added, and `sigma` its doubt.
+    """
+
+    flat_odds: np.ndarray
+    sample_odds: np.ndarray
+    counts: np.ndarray
+    sigma: np.ndarray
 
 
 def _gains(before: np.ndarray, now: np.ndarray) -> np.ndarray:
@@ -131,7 +136,7 @@ class Changes:
         ]
         return np.vstack(ways), (later - usual) * JITTER * irfs.edge_ns / irfs.grid.step_ns
 
-    def odds(self, before: View, now: View) -> Odds:
+    def between(self, before: View, now: View) -> Change:
         (ways, jitter), flat, light = self._ways, self.calibration.axis.sampling.dark, now.light
         ratio = light / before.light
         noise = np.sqrt(now.variance + ratio**2 * before.variance)
@@ -150,17 +155,24 @@ class Changes:
         sigmas = np.ones((len(_FLAT_SIZES), len(gains), len(light), 3))
         sigmas[..., 0] = gains[:, 1:]
         sigmas[:, 0, :, 0] *= np.maximum(ratio.T, 1)
-        sigmas[..., 1] = np.hypot(_FLAT_SIZES[:, None, None], before.steady * ((1 - ratio) / usual).T)
+        doubt = before.steady * (1 - ratio[:, 0])
+        sigmas[..., 1] = np.hypot(_FLAT_SIZES[:, None, None], doubt / usual.T)
         rest = np.zeros((len(gains), 1, 4))
         rest[:, 0, 0], rest[..., 3] = -gains[:, 0], 1
         pulls = (products @ rest[..., None])[..., 0]
         information = products[..., :3, :3] * sigmas[..., None] * sigmas[..., None, :] + np.eye(3)
         scaled = pulls[..., :3] * sigmas
-        misfit = (pulls * rest).sum(-1) - (scaled * np.linalg.solve(information, scaled[..., None])[..., 0]).sum(-1)
+        covariance = np.linalg.inv(information)
+        best = (covariance @ scaled[..., None])[..., 0]
+        misfit = (pulls * rest).sum(-1) - (scaled * best).sum(-1)
         # What no account explains is noise: of pile-up, say, or of a laser that flickers.
-        misfit /= np.maximum(misfit.min((0, 1, 2)) / len(flat), 1)
-        cost = misfit + np.linalg.slogdet(information)[1] + np.log(spread).sum(-1)[:, None, None]
+        excess = np.maximum(misfit.min((0, 1, 2)) / len(flat), 1)
+        cost = misfit / excess + np.linalg.slogdet(information)[1] + np.log(spread).sum(-1)[:, None, None]
 
-        total = np.logaddexp.reduce
-        evidence = total(-cost / 2, 2) + _log_priors()[..., None]
-        return Odds(*(total(x[1:]) - x[0] for x in (total(evidence, 0), total(evidence, 1))))
+        total, accounts = np.logaddexp.reduce, (0, 1, 2)
+        evidence = _log_priors()[..., None, None] - cost / 2
+        flat_odds, sample_odds = (total(x[1:]) - x[0] for x in (total(evidence, (0, 2)), total(evidence, (1, 2))))
+        weights, unit = np.exp(evidence - total(evidence, accounts)), sigmas[..., 1] * usual.T
+        counts = (weights * best[..., 1] * unit).sum(accounts)
+        variance = covariance[..., 1, 1] * excess * unit**2 + (best[..., 1] * unit - counts) ** 2
+        return Change(flat_odds, sample_odds, counts, np.sqrt((weights * variance).sum(accounts) + doubt**2))

@@ -43,6 +43,6 @@ class CameraSource(Source):
                     first += frame.number + 2  # The held frame counts as lost.
                     break
             counts = self._capture(self.boards)
-            if renewed := self._attempt(self._calibrated, counts):
+            if renewed := self._attempt(lookout.renewed, counts):
                 self._adopt(renewed)
                 lookout = Lookout(renewed, counts)

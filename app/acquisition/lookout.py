@@ -70,10 +70,9 @@ class Lookout:
     """For a `plan` of raw words, and the `counts` (Y, X, bins) that it was calibrated on."""
 
     def __init__(self, plan: Plan, counts: np.ndarray) -> None:
-        self._plan, words = plan, counts.reshape(-1, counts.shape[-1]).astype(np.uint16, copy=False)
-        totals = plan.front_end.gather(words, plan.header.dark).total
-        self._first = _Levels.of(totals.reshape(plan.shape))
-        self._watch = Watch(plan.calibration, self._seen(words.sum(0), totals, 1.0))
+        self._plan = plan
+        first = self._held(counts)
+        self._first, self._watch = _Levels.of(first.totals.reshape(plan.shape)), Watch(plan.calibration, first)
 
     def agrees(self, sums: np.ndarray, results: Results, share: float = 1.0) -> bool:
         """From each bin's raw sum over the next frame, which has `share` of the calibrated one's exposure."""
@@ -83,6 +82,15 @@ class Lookout:
             if abs(change) > np.hypot(_HARMLESS_LIGHT * now.sample, _SIGMAS * np.sqrt(now.variance + before.variance)):
                 return False
         return self._watch.agrees(self._seen(sums, results.total, share))
+
+    def renewed(self, counts: np.ndarray) -> Plan:
+        """A plan that is calibrated on a later frame, and knows how its flat light has changed."""
+        return self._plan.renewed(counts, self._watch.flat(self._held(counts)))
+
+    def _held(self, counts: np.ndarray) -> Seen:
+        """By way of what a board would report, so that the errors of that cancel."""
+        words = counts.reshape(-1, counts.shape[-1]).astype(np.uint16, copy=False)
+        return self._seen(words.sum(0), self._plan.front_end.gather(words, self._plan.header.dark).total, 1.0)
 
     def _seen(self, sums: np.ndarray, totals: np.ndarray, share: float) -> Seen:
         whole = self._plan.frame_sums(self._linear(sums, totals) / share)

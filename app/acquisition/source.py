@@ -44,10 +44,9 @@ class Source(ABC):
     def __init__(self, boards: Boards, first: Measurement, recipe: Recipe) -> None:
         self.boards, self.renewals, self._first, self._has_warned = boards, 0, first, False
         settings, record = recipe.prepare(first, first.path or Path("camera"))
-        self._settings = settings | {"raw": self.input is not Input.PIXELS}
-        self.plan = make_plan(first, **self._settings)
+        self.plan = make_plan(first, raw=self.input is not Input.PIXELS, **settings)
         if self.plan.raw and self.plan.pools and (reason := boards.obstacle(self.plan.model, self.plan.header)):
-            self._settings["pooling"], self.plan = False, dataclasses.replace(self.plan, pools=False)
+            self.plan = dataclasses.replace(self.plan, pools=False)
             record["notes"].append(f"Each pixel stands alone, as the board cannot pool: {reason}.")
         record["files"]["data"] = first.path
         record["notes"] = list(dict.fromkeys([*record["notes"], *self.plan.summary["notes"]]))
@@ -61,12 +60,6 @@ class Source(ABC):
     def count(self) -> int | None:
         """How many different frames there are, if they end."""
         return None
-
-    def _calibrated(self, counts: np.ndarray) -> Plan:
-        """Afresh, on another frame, and for the model that passed the self-test."""
-        settings: dict[str, Any] = self._settings | {"model": self.plan.route.model}
-        settings["lifetimes_ns"] = self.plan.calibration.common  # All frames share those of the first.
-        return make_plan(dataclasses.replace(self._first, counts=counts), **settings)
 
     def _attempt(self, calibrate: Callable[[np.ndarray], Plan], counts: np.ndarray) -> Plan | None:
         """A frame that cannot be calibrated, as with the room lights on, ends no run."""

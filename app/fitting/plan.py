@@ -16,6 +16,7 @@ from flimfpga.calibration import drift
 from flimfpga.calibration.calibrate import calibrate
 from flimfpga.calibration.corrections import CHUNK, Corrected
 from flimfpga.calibration.cube import Cube, Index, part_of, pick, size_of
+from flimfpga.calibration.given import Flat
 from flimfpga.calibration.model import Sums
 from flimfpga.calibration.result import Calibration
 from flimfpga.common.errors import InputError
@@ -268,11 +269,13 @@ class Plan:
 
     def follow(self, counts: np.ndarray) -> "Plan":
         """This plan if its calibration holds all over the frame `counts`; else one calibrated on that frame."""
-        cube = self._cube(counts)
-        if self._watch.agrees(drift.in_tiles(self.calibration, cube)):
-            return self
-        given = self.inputs.given
-        given = dataclasses.replace(given, cube=dataclasses.replace(given.cube, counts=cube.counts))
+        seen = drift.in_tiles(self.calibration, self._cube(counts))
+        return self if self._watch.agrees(seen) else self.renewed(counts, self._watch.flat(seen))
+
+    def renewed(self, counts: np.ndarray, flat: Flat | None) -> "Plan":
+        """For the same model, calibrated on a later frame that is expected to have this `flat` light."""
+        given, cube = self.inputs.given, self._cube(counts)
+        given = dataclasses.replace(given, cube=dataclasses.replace(given.cube, counts=cube.counts), flat=flat)
         given = dataclasses.replace(given, lifetimes=self.calibration.common)  # so that all frames share them
         return _planned(dataclasses.replace(self.inputs, given=given, model=self.route.model), self.raw, self.pools)
 
