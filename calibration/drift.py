@@ -17,6 +17,9 @@ from flimfpga.calibration.tiles import is_dim
 
 _TILES, _PIXELS = 16, 16_384
 _SIGMAS = 4.5  # Chance gives this in one frame of 5,000.
+# Log odds of other flat light. Where it is only possible, a frame is doubted if more than this share of the light is
+# at stake, as a root mean square. That would move a lifetime by about 4 %.
+_CLEAR, _POSSIBLE, _HARMLESS_FLAT = 3.0, -1.5, 0.03
 _OTHER_LIGHT = 0.2  # In the log. A sample whose light differs by this much has changed, whatever its decay.
 
 
@@ -66,7 +69,7 @@ class Watch:
     def __init__(self, calibration: Calibration, first: Seen) -> None:
         self._calibration, self._changes = calibration, Changes(calibration)
         self._fits = self._fit(first.sums)
-        self._first = self._latest = View.of(self._fits, first.totals)
+        self._first = self._latest = View.of(self._fits.sums, first.totals)
 
     def _fit(self, sums: Sums) -> Fits:
         found = self._calibration
@@ -89,11 +92,12 @@ class Watch:
         fits = self._fit(seen.sums)
         if self._has_moved(fits):
             return False
-        now = View.of(fits, seen.totals)
+        now = View.of(fits.sums, seen.totals)
         changes = self._changes_to(now)
-        # Each tile has its share of the prior odds.
-        if any(x.flat_odds[0] > 0 or (x.flat_odds[1:] > np.log(len(seen.sums))).any() for x in changes):
-            return False
+        for change in changes:
+            harmful = np.hypot(change.counts[0], change.sigma[0]) > _HARMLESS_FLAT * now.light[0, 0]
+            if change.flat_odds.max() > _CLEAR or (harmful and change.flat_odds[0] > _POSSIBLE):
+                return False
         if changes[-1].sample_odds[0] > 0 or abs(np.log(now.light / self._latest.light)[0, 0]) > _OTHER_LIGHT:
             self._latest = now
         return True
@@ -103,6 +107,6 @@ class Watch:
         fits, found = self._fit(seen.sums), self._calibration
         if self._has_moved(fits):
             return None
-        change = max(self._changes_to(View.of(fits, seen.totals)), key=lambda each: each.flat_odds[0])
+        change = max(self._changes_to(View.of(fits.sums, seen.totals)), key=lambda each: each.flat_odds[0])
         bins = max(seen.sums.pixels.sum(), 1) * found.axis.sampling.dark.sum()
         return Flat(found.dark.values.mean() + change.counts[0] / bins, change.sigma[0] / bins, found.share)
