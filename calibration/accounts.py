@@ -21,6 +21,8 @@ from flimfpga.calibration.tiles import Departures, fit_tiles, without_hot
 from flimfpga.calibration.whole import Whole
 
 _TILE_COUNTS = 12_000  # give a tile's flat level to 1 % of its light, and its shift to a fifth of the pulse's width
+LITTLE_JUMP = 0.15  # Of the pulse's edge. Shifts that differ so much widen it by at most 1 %.
+_MOST_FINER = 4
 _LEAST_SIDE = 4  # pixels
 # The most tiles in a frame and in all: to look for fields, and to map those that were found.
 _FIRST_TILES, _FINE_TILES = (64, 512), (4096, 4096)
@@ -56,6 +58,7 @@ class Tiled:
     tiling: Tiling
     sample: Sample
     usual: Sample
+    fine: bool
 
     @classmethod
     def of(cls, given: Given, found: Survey, whole: Whole, axis: Axis, before: Account, *, fine: bool) -> "Tiled":
@@ -63,7 +66,10 @@ class Tiled:
         photons = max(float((first.mean - first.flat).sum() / first.sums.pixels.sum()), 1e-9)
         in_frame, in_all = _FINE_TILES if fine and len(whole.irfs) == 1 else _FIRST_TILES
         seen = photons * min(cube.frame_pixels, _SAMPLE_PIXELS[1] / cube.frames)
-        tiling = Tiling.of(cube, min(seen / _TILE_COUNTS, in_frame, in_all / cube.frames), _LEAST_SIDE)
+        # A shift of many edges shows in fewer photons, and needs more tiles to follow it.
+        finer = np.clip(np.ptp(before.away.shift.values) / whole.irfs.edge_ns, 1, _MOST_FINER)
+        tiles = max(seen / _TILE_COUNTS, min(finer * seen / _TILE_COUNTS, _FIRST_TILES[0]))
+        tiling = Tiling.of(cube, min(tiles, in_frame, in_all / cube.frames), _LEAST_SIDE)
         wanted = max(_SAMPLE_COUNTS / photons, len(tiling) * max(2 * _TILE_COUNTS / photons, 4 * RUN))
         irfs, index = (
             before.irfs.refined(fits.instrument[0]),
@@ -71,11 +77,17 @@ class Tiled:
         )
         sample = Sample.read(found, axis, irfs, index).or_nothing(found)
         usual = without_hot(sample, tiling, meters(axis, irfs, fits)) if len(sample) > 1 else sample
-        return cls(given, whole, tiling, sample, usual)
+        return cls(given, whole, tiling, sample, usual, fine)
 
     def _joined(self, away: Departures, before: Account) -> Account:
         irfs = away.moved(self.whole.irfs)
-        answers = fit_jointly(self.usual, irfs, self.whole, before.answers.best, away, self.given)
+        heeded = away
+        # Pixels that were given too late a pulse would move every pixel's. Until the last fit they count all the same,
+        # since tiles start from its components, and would take any that it lacks for a shift.
+        if self.fine and away.shift.varies and away.shift.tiling is self.tiling:
+            resolved = away.shift.resolved(LITTLE_JUMP * irfs.edge_ns).values
+            heeded = dataclasses.replace(away, weight=Field(self.tiling, away.weight.values * resolved))
+        answers = fit_jointly(self.usual, irfs, self.whole, before.answers.best, heeded, self.given)
         return Account(away, irfs, answers)
 
     def refine(self, account: Account, *free: int, **fields: Field) -> Account:

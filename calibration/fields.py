@@ -95,6 +95,20 @@ class Field:
             slopes.append(np.moveaxis(lesser, 0, axis).astype(np.float32).ravel())
         return slopes
 
+    def resolved(self, little: float) -> "Field":
+        """A weight for each tile: 1 for the smoothest quarter, and a half beside a jump of `little`.
+
+        The step may lie anywhere within the tile on either side of a jump.
+        """
+        jumps = np.zeros(self.values.shape)
+        for axis, slopes in enumerate(self._slopes, 1):
+            values, half, out = (x.reshape(jumps.shape).swapaxes(0, axis) for x in (self.values, slopes / 2, jumps))
+            gaps = abs((values - half)[1:] - (values + half)[:-1])
+            for side in out[1:], out[:-1]:
+                np.maximum(side, gaps, out=side)
+        doubt = 1 + (jumps / little) ** 2
+        return Field(self.tiling, np.minimum(np.quantile(doubt, 0.25) / doubt, 1))
+
     def at(self, index: Index) -> np.ndarray:
         """float32, for each of these pixels; or one value for all."""
         if not self.varies:

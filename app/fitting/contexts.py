@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flimfpga.calibration.accounts import LITTLE_JUMP
 from flimfpga.calibration.cube import Index, evenly, pick
 from flimfpga.fitting.encoding import ModelWindows
 from flimfpga.fitting.neighbours import classes_to_tag, tag_classes
@@ -14,6 +15,7 @@ from flimfpga.fixed.pixels import Flag
 from flimfpga.fixed.sample import describe_sample
 
 _DESCRIBED_PIXELS = 2048
+_LEAST_RESOLVED = 0.4
 # Pixels that were corrected differently still differ, and a network would take that for a short component that varies.
 # As a variance, it is up to the noise of 2,000 counts, and this multiple of the square of the scatter's range.
 _FIELD_RESIDUE, _SCATTER_RESIDUE = 5e-4, 0.5
@@ -47,6 +49,8 @@ class Contexts:
         around = (middle[:, None] + (down * width + across) * inside).ravel()
         read = windows.read(around)
         blocks, usable = read.windows.T.reshape(-1, len(middle), 9), read.flags[4::9] == 0
+        if found.shift.varies:  # Beside a step that a tile hides, pixels differ by their IRF and not by their sample.
+            usable &= found.shift.resolved(LITTLE_JUMP * found.irfs.edge_ns).of_tile(middle) > _LEAST_RESOLVED
         if not usable.any():
             return None
         classes = found.irfs.classes(middle)

@@ -149,3 +149,26 @@ def test_what_a_field_leaves_is_no_short_component_to_a_network(model, trouble):
     curves, truth = scope.columns(1.7, **trouble)
     maps = scope.fit(scope.image(curves, 2500), method="network", model=model)
     assert all(abs(errors(maps, truth, edge)).max() < 0.03 for edge in EDGES)
+
+
+@pytest.mark.parametrize("model", ["mixer", "diff"])
+@pytest.mark.parametrize(("photons", "column"), [(200, 20), (1500, 21), (6000, 22)])
+def test_a_step_of_timing_within_a_tile_moves_no_other_tile(model, photons, column):
+    scope = Scope()
+    curves, truth = scope.columns(2.5, 0.35, fraction=0.15 * STEP, shift_ns=0.14 * (np.arange(SIDE) >= column))
+    maps = scope.fit(scope.image(curves, photons), method="network", model=model)
+    assert_right(maps, truth, within=(0.04, 0.03))
+
+
+def test_a_short_component_that_lies_along_a_step_of_timing_is_no_shift():
+    scope, band = Scope(), abs(RAMP - 0.5) < 0.08
+    curves, truth = scope.columns(2.5, 0.35, fraction=0.5 * band, shift_ns=0.12 * (RAMP > 0.5))
+    assert abs(errors(scope.fit(scope.image(curves, 2000)), truth, np.s_[:, band])).max() < 0.04
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_steep_skew_is_followed_in_a_dim_image(seed):
+    scope = Scope(seed)
+    curves, truth = scope.columns(2.5, shift_ns=0.6 * (RAMP - 0.5))
+    maps = scope.fit(scope.image(curves, 40))
+    assert np.nanmean(abs(maps.tau_amp_ns / truth[0] - 1)) < 0.06
