@@ -5,6 +5,7 @@ import pytest
 
 from flimfpga import fit
 from tests.calibration.scenery import EDGES, RAMP, SIDE, STEP, Scope, errors
+from tests.fitting.dyes import Bench
 
 MIXTURE = {"long_ns": 2.6, "fraction": 0.7}
 SAMPLES = {
@@ -172,3 +173,13 @@ def test_a_steep_skew_is_followed_in_a_dim_image(seed):
     curves, truth = scope.columns(2.5, shift_ns=0.6 * (RAMP - 0.5))
     maps = scope.fit(scope.image(curves, 40))
     assert np.nanmean(abs(maps.tau_amp_ns / truth[0] - 1)) < 0.06
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_flat_light_under_three_components_is_no_long_lifetime(seed):
+    """The search may merge two of them, and spend the third on the flat light."""
+    bench, taus_ns, amplitudes = Bench(), np.array([0.25, 1.5, 3.0]), np.array([0.4, 0.4, 0.2])
+    bench.rng = np.random.default_rng(seed)
+    counts = bench.dye(taus_ns, 1500, amplitudes=amplitudes, background=0.07)
+    maps = fit(counts, irf=bench.irf(), method="mle", **bench.timing)
+    assert np.median(maps.tau_int_ns) == pytest.approx(amplitudes @ taus_ns**2 / (amplitudes @ taus_ns), rel=0.1)
