@@ -12,7 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flimfpga.common.compiled import FAST, kernel
+from flimfpga.calibration import algebra
+from flimfpga.calibration.algebra import copy, factorise, log, substitute
+from flimfpga.common.compiled import BORROWS, FAST, kernel
 from flimfpga.physics import forward, irf
 from flimfpga.physics.forward import convolve
 from flimfpga.physics.irf import add_pulse, delay
@@ -23,10 +25,11 @@ SHIFT, LOG_SIGMA, TAIL, GATE, DARK, SHARE, SCATTER, INSTRUMENT = range(8)
 BEYOND_LIMITS = 0.2
 _HEAVY_TAIL = 9.0  # Beyond this cost it grows only as a logarithm, since some dyes truly are that short or long.
 _NUDGE = 1e-5  # for derivatives, in grid steps or in a logarithm
+_DARK_IRF = 1e-13
 _ROUNDS = 60
 _CONVERGED = 0.03  # A fall in deviance that is a sixth of a standard deviation.
 
-_kernel = kernel(forward, irf, **FAST)
+_kernel, _borrowing = kernel(algebra, forward, irf, **FAST), kernel(algebra, forward, irf, **FAST, **BORROWS)
 
 
 class Sampling(NamedTuple):
@@ -57,7 +60,7 @@ class Problem(NamedTuple):
     log_limits: np.ndarray
 
 
-@_kernel
+@_borrowing
 def sample(sampling: Sampling, fine: np.ndarray, out: np.ndarray) -> None:
     starts, points, weights = sampling.starts, sampling.points, sampling.weights
     for window in range(len(out)):
@@ -67,7 +70,13 @@ def sample(sampling: Sampling, fine: np.ndarray, out: np.ndarray) -> None:
         out[window] = total
 
 
-@_kernel
+@_borrowing
+def _add_pulse(area: float, centre: float, params: np.ndarray, step_ns: float, period: float, out: np.ndarray) -> None:
+    sigma = math.exp(params[LOG_SIGMA])
+    add_pulse(area, centre, sigma / step_ns, params[TAIL] / step_ns, params[GATE] / step_ns, period, out)
+
+
+@_borrowing
 def excite(
     given: np.ndarray,
     centre: float,
@@ -75,19 +84,24 @@ def excite(
     params: np.ndarray,
     step_ns: float,
     period: float,
-    out: np.ndarray,
+    work: np.ndarray,
 ) -> None:
-    """The IRF `given`, with the pulse within it changed from `pulse` to `params`, and shifted."""
-    shaped = given
+    """In `work[0]`: the IRF `given`, with the pulse within it changed from `pulse` to `params`, and shifted.
+
+    `work[1]` is borrowed. `work[-1]` keeps `given` without its pulse, and starts with NaN until it has that.
+    """
+    shaped, bare = given, work[-1]
     if params[LOG_SIGMA] != pulse[LOG_SIGMA] or params[TAIL] != pulse[TAIL] or params[GATE] != pulse[GATE]:
-        shaped = given.copy()
-        for area, each in (1.0, params), (-1.0, pulse):
-            sigma = math.exp(each[LOG_SIGMA])
-            add_pulse(area, centre, sigma / step_ns, each[TAIL] / step_ns, each[GATE] / step_ns, period, shaped)
-    delay(shaped, params[SHIFT] / step_ns, period, out)
+        if math.isnan(bare[0]):
+            copy(given, bare)
+            _add_pulse(-1.0, centre, pulse, step_ns, period, bare)
+        shaped = work[1]
+        copy(bare, shaped)
+        _add_pulse(1.0, centre, params, step_ns, period, shaped)
+    delay(shaped, params[SHIFT] / step_ns, period, work[0])
 
 
-@_kernel
+@_borrowing
 def _sharpen(curve: np.ndarray, out: np.ndarray) -> None:
     """As `forward.sharpen`, round the grid."""
     last = len(curve) - 1
@@ -97,6 +111,20 @@ def _sharpen(curve: np.ndarray, out: np.ndarray) -> None:
     out[last] = curve[last] - (curve[last - 1] - 2 * curve[last] + curve[0]) / 12
 
 
+@kernel(inline="always")
+def _lit(irf: np.ndarray) -> np.ndarray:
+    """An IRF of about unit area, without its dark end."""
+    stop = len(irf)
+    while stop > 16:
+        block, light = irf[stop - 16 : stop], 0.0
+        for k in range(16):
+            light += abs(block[k])
+        if light > _DARK_IRF:
+            break
+        stop -= 16
+    return irf[: stop + 1]
+
+
 @_kernel
 def respond(sampling: Sampling, irfs: np.ndarray, taus_ns: np.ndarray) -> np.ndarray:
     """(IRFs, lifetimes, windows): where one count a period falls. A lifetime of 0 is scatter."""
@@ -104,49 +132,59 @@ def respond(sampling: Sampling, irfs: np.ndarray, taus_ns: np.ndarray) -> np.nda
     sharp, fine = np.empty(irfs.shape[1]), np.empty(irfs.shape[1])
     for row in range(len(irfs)):
         _sharpen(irfs[row], sharp)
+        lit = _lit(sharp)
         for column, tau_ns in enumerate(taus_ns):
             if tau_ns:
-                convolve(sharp, tau_ns / sampling.step_ns, 1.0, sampling.period, fine)
+                convolve(lit, tau_ns / sampling.step_ns, 1.0, sampling.period, fine)
             sample(sampling, fine if tau_ns else irfs[row], out[row, column])
     return out
 
 
-@_kernel
+@_borrowing
 def _shine(sampling: Sampling, problem: Problem, curve: int, params: np.ndarray, work: np.ndarray) -> None:
     """On the grid: the IRF in `work[0]`, sharpened in [1], all the light in [2], and each component from [4] on."""
     step_ns, period, total = sampling.step_ns, sampling.period, work[2]
-    excite(problem.irfs[curve], problem.centres[curve], problem.pulse, params, step_ns, period, work[0])
+    excite(problem.irfs[curve], problem.centres[curve], problem.pulse, params, step_ns, period, work)
     _sharpen(work[0], work[1])
+    lit = _lit(work[1])
     for k in range(len(total)):
         total[k] = params[SCATTER] * problem.light[curve] * work[0, k]
     for row in range(INSTRUMENT, len(params), 2):
         part, light = work[4 + (row - INSTRUMENT) // 2], params[row]
-        convolve(work[1], math.exp(params[row + 1]) / step_ns, 1.0, period, part)
+        convolve(lit, math.exp(params[row + 1]) / step_ns, 1.0, period, part)
         for k in range(len(total)):
             total[k] += light * part[k]
 
 
-@_kernel
-def _expect(sampling: Sampling, problem: Problem, vector: np.ndarray, work: np.ndarray, mean: np.ndarray) -> float:
-    """Fill `mean`, and return the deviance: twice the log-likelihood by which it falls short of a perfect fit."""
+@_borrowing
+def _expect(
+    sampling: Sampling, problem: Problem, vector: np.ndarray, own: np.ndarray, work: np.ndarray, mean: np.ndarray
+) -> float:
+    """Fill each decay's `own` parameters and its `mean`, and return the deviance.
+
+    That is twice the log-likelihood by which it falls short of a perfect fit.
+    """
     total = 0.0
     for curve in range(len(mean)):
         if not problem.pixels[curve]:
             continue
-        params, row = vector[problem.places[curve]], mean[curve]
+        params, row = own[curve], mean[curve]
+        for a in range(len(params)):
+            params[a] = vector[problem.places[curve, a]]
         _shine(sampling, problem, curve, params, work[curve])
         sample(sampling, work[curve, 2], row)
         dark, flat = params[DARK] * problem.pixels[curve], params[SHARE] * problem.light[curve]
         for k in range(len(row)):
             row[k] += dark * sampling.dark[k] + flat * sampling.flat[k] + problem.known[curve, k]
+        for k in range(len(row)):
             counts, held = problem.counts[curve, k], max(row[k], problem.least[curve, k])
-            surprise = counts * math.log(counts / held) if counts > 0 else 0.0
+            surprise = counts * log(counts / held + 1e-300)
             below = (held - row[k]) * (2 * counts - held - row[k]) / (2 * held)
             total += problem.weights[curve, k] * (held - counts + surprise + below)
     return 2 * total
 
 
-@_kernel
+@_borrowing
 def _slopes(
     sampling: Sampling,
     problem: Problem,
@@ -154,36 +192,43 @@ def _slopes(
     params: np.ndarray,
     free: np.ndarray,
     work: np.ndarray,
+    other: np.ndarray,
     out: np.ndarray,
 ) -> None:
     """How one decay's windows change with each of its free parameters. `work` is as `_shine` left it."""
     step_ns, total, change, size = sampling.step_ns, work[2], work[3], work.shape[1]
+    lit = _lit(work[1])
     if free[SHIFT]:
-        for k in range(-2, size - 2):
+        for k in range(-2, 2):
             change[k] = (8 * (total[k - 1] - total[k + 1]) - total[k - 2] + total[k + 2]) / (12 * step_ns)
+        for k in range(size - 4):
+            change[k + 2] = (8 * (total[k + 1] - total[k + 3]) - total[k] + total[k + 4]) / (12 * step_ns)
         sample(sampling, change, out[SHIFT])
     for shape in range(LOG_SIGMA, GATE + 1):
         if free[shape]:
-            nudge, moved, other = _NUDGE * (1.0 if shape == LOG_SIGMA else step_ns), params.copy(), np.empty_like(work)
-            moved[shape] += nudge
-            _shine(sampling, problem, curve, moved, other)
+            nudge, before = _NUDGE * (1.0 if shape == LOG_SIGMA else step_ns), params[shape]
+            params[shape] += nudge
+            copy(work[-1], other[-1])
+            _shine(sampling, problem, curve, params, other)
+            params[shape] = before
             for k in range(size):
                 change[k] = (other[2, k] - total[k]) / nudge
             sample(sampling, change, out[shape])
-    sample(sampling, work[0], out[SCATTER])
+    if free[SCATTER]:
+        sample(sampling, work[0], out[SCATTER])
     for k in range(out.shape[1]):
         out[DARK, k], out[SHARE, k] = problem.pixels[curve] * sampling.dark[k], problem.light[curve] * sampling.flat[k]
-        out[SCATTER, k] *= problem.light[curve]
+        out[SCATTER, k] *= problem.light[curve] * free[SCATTER]
     for row in range(INSTRUMENT, len(params), 2):
         sample(sampling, work[4 + (row - INSTRUMENT) // 2], out[row])
         if free[row + 1]:
-            convolve(work[1], math.exp(params[row + 1] + _NUDGE) / step_ns, 1.0, sampling.period, change)
+            convolve(lit, math.exp(params[row + 1] + _NUDGE) / step_ns, 1.0, sampling.period, change)
             sample(sampling, change, out[row + 1])
             for k in range(out.shape[1]):
                 out[row + 1, k] = (out[row + 1, k] - out[row, k]) * (params[row] / _NUDGE)
 
 
-@_kernel
+@_borrowing
 def _penalty(problem: Problem, prior: np.ndarray, vector: np.ndarray, pull: np.ndarray, stiffness: np.ndarray) -> float:
     """The priors' cost, as a deviance. `pull` and `stiffness` get their gradient and their information."""
     cost = 0.0
@@ -203,37 +248,6 @@ def _penalty(problem: Problem, prior: np.ndarray, vector: np.ndarray, pull: np.n
 
 
 @_kernel
-def factorise(information: np.ndarray, free: np.ndarray, damping: float, out: np.ndarray) -> None:
-    """L·D·Lᵀ of the lower triangle over the `free` parameters, with 1/D on the diagonal. Zeros cost nothing."""
-    size = len(free)
-    for i in range(size):
-        for j in range(i + 1):
-            out[i, j] = information[i, j] * (1 + damping * (i == j)) if free[i] and free[j] else 0.0
-    for pivot in range(size):
-        if free[pivot]:
-            inverse = out[pivot, pivot] = 1 / max(out[pivot, pivot], 1e-12 * information[pivot, pivot])
-            for i in range(size - 1, pivot, -1):
-                if out[i, pivot]:
-                    factor = out[i, pivot] * inverse
-                    for j in range(pivot + 1, i + 1):
-                        out[i, j] -= factor * out[j, pivot]
-                    out[i, pivot] = factor
-
-
-@_kernel
-def substitute(factors: np.ndarray, vector: np.ndarray) -> None:
-    """Multiply `vector` in place by the inverse of what `factorise` was given."""
-    for i in range(len(vector)):
-        for j in range(i):
-            vector[i] -= factors[i, j] * vector[j]
-    for i in range(len(vector)):
-        vector[i] *= factors[i, i]
-    for i in range(len(vector) - 1, 0, -1):
-        for j in range(i):
-            vector[j] -= factors[i, j] * vector[i]
-
-
-@_kernel
 def _maximise(
     sampling: Sampling,
     problem: Problem,
@@ -244,14 +258,16 @@ def _maximise(
 ) -> float:
     size, (curves, local), windows = len(vector), problem.places.shape, mean.shape[1]
     low, high = prior[2], prior[3]
-    work = np.empty((curves, 4 + (local - INSTRUMENT) // 2, problem.irfs.shape[1]))
+    work = np.empty((curves + 1, 5 + (local - INSTRUMENT) // 2, problem.irfs.shape[1]))
     slopes, weighted, tried = np.zeros((local, windows)), np.empty(windows), np.zeros_like(mean)
     information, factors, precision = np.empty((size, size)), np.empty((size, size)), np.empty(windows)
     gradient, stiffness, trial, spare = np.empty(size), np.empty(size), np.empty(size), np.empty(size)
-    free = np.empty(size, np.bool_)
+    free, own, own_free = np.empty(size, np.bool_), np.empty((curves, local)), np.empty(local, np.bool_)
+    for curve in range(curves):
+        work[curve, -1, 0] = np.nan
     for i in range(size):
         vector[i] = min(max(vector[i], low[i]), high[i])
-    best = _expect(sampling, problem, vector, work, mean) + _penalty(problem, prior, vector, spare, stiffness)
+    best = _expect(sampling, problem, vector, own, work, mean) + _penalty(problem, prior, vector, spare, stiffness)
     damping = 1e-5
 
     for _ in range(_ROUNDS):
@@ -263,7 +279,9 @@ def _maximise(
             places = problem.places[curve]
             if not problem.pixels[curve]:
                 continue
-            _slopes(sampling, problem, curve, vector[places], free[places], work[curve], slopes)
+            for a, i in enumerate(places):
+                own_free[a] = free[i]
+            _slopes(sampling, problem, curve, own[curve], own_free, work[curve], work[-1], slopes)
             for k in range(windows):
                 precision[k] = problem.weights[curve, k] / max(mean[curve, k], problem.least[curve, k])
             for a, i in enumerate(places):
@@ -288,7 +306,7 @@ def _maximise(
             pushed = True
             while pushed:  # A parameter that the step would push through its bound is held too.
                 factorise(information, free, damping, factors)
-                trial[:] = gradient
+                copy(gradient, trial)
                 substitute(factors, trial)
                 pushed = False
                 for i in range(size):
@@ -298,22 +316,25 @@ def _maximise(
             for i in range(size):
                 promised += trial[i] * gradient[i]
                 trial[i] = min(max(vector[i] + trial[i], low[i]), high[i])
-            found = _expect(sampling, problem, trial, work, tried) + _penalty(problem, prior, trial, spare, stiffness)
+            found = _expect(sampling, problem, trial, own, work, tried)
+            found += _penalty(problem, prior, trial, spare, stiffness)
             if promised < _CONVERGED:
                 break
             damping *= 0.1 if found <= best else 8.0
         if not found <= best:
             break
         gain, best = best - found, found
-        vector[:], mean[:] = trial, tried
+        copy(trial, vector)
+        copy(tried.reshape(-1), mean.reshape(-1))
         if promised < _CONVERGED or (gain < _CONVERGED + 1e-4 * best and damping < 1e-4):
             break
 
     factorise(information, free, 0.0, factors)
     covariance[:] = 0.0
     for i in range(size):
-        covariance[i, i] = 1.0
-        substitute(factors, covariance[i])
+        if free[i]:
+            covariance[i, i] = 1.0
+            substitute(factors, covariance[i])
     return best
 
 

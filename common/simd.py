@@ -126,9 +126,10 @@ class Value:
         name, builder = f"llvm.ctlz.v{LANES}i32", self.builder
         return self.apply(lambda x: call(builder, name, _REGISTER, x, cgutils.true_bit)) ^ 31
 
-    def turn(self, bits: "Value") -> "Value":
-        """Rotate a row: by `HALF_BITS` to swap the halves of a pair, or by 0."""
-        return self.apply(lambda x, n: call(self.builder, f"llvm.fshl.v{LANES}i32", _REGISTER, x, x, n), bits)
+    def as_floats(self) -> "Value":
+        """The bits of the nearest float32."""
+        builder, floats = self.builder, ir.VectorType(ir.FloatType(), LANES)
+        return self.apply(lambda x: builder.bitcast(builder.sitofp(x, floats), _REGISTER))
 
     def by_halves(self, emit: Callable[..., ir.Value], *others: "Value | int") -> "Value":
         """Like `apply`, but `emit` sees each half of a pair as a lane of its own."""
@@ -156,6 +157,28 @@ class Value:
 def join(lower: Value, upper: Value) -> Value:
     """The pair of the lower half of one row and the upper half of another."""
     return lower & LOWER | upper & UPPER
+
+
+def saturated_pair(lower: Value, upper: Value, lows: Value, highs: Value) -> Value:
+    """The pair of two rows, clipped to pairs of signed limits."""
+    builder = lower.builder
+    if not PACK:
+        return join(
+            *(
+                row.clip(lows >> HALF_BITS, highs >> HALF_BITS) << HALF_BITS * half
+                for half, row in enumerate((lower, upper))
+            )
+        )
+    # Within each 128 bits, x86 packs four codes of one row and then four of the other.
+    order = ir.Constant(ir.VectorType(_I32, 2 * LANES), [k // 8 * 8 + k % 8 // 2 + k % 2 * 4 for k in range(2 * LANES)])
+
+    def emit(a: ir.Value, b: ir.Value, low: ir.Value, high: ir.Value) -> ir.Value:
+        codes = call(builder, PACK, _HALVES, a, b)
+        for name, limit in ("smax", low), ("smin", high):
+            codes = call(builder, f"llvm.{name}.v{2 * LANES}i16", _HALVES, codes, builder.bitcast(limit, _HALVES))
+        return builder.bitcast(builder.shuffle_vector(codes, codes, order), _REGISTER)
+
+    return lower.apply(emit, upper, lows, highs)
 
 
 class Variable:
@@ -231,6 +254,13 @@ class Pointer:
         builder, kind = self._builder, ir.VectorType(self._element, LANES)
         for part, register in enumerate(row.parts):
             builder.store(builder.trunc(register, kind), self.at(part * LANES, kind), align=1)
+
+    def fetch_and_add(self, step: int) -> Value:
+        """The 64-bit integer here, which then grows by `step` before any other thread can read it."""
+        return Value(self._builder, [self._builder.atomic_rmw("add", self._address, _I64(step), "monotonic")])
+
+    def copy_to(self, target: "Pointer", count: Value) -> None:
+        cgutils.raw_memcpy(self._builder, target._address, self._address, count.parts[0], self.element_bytes)
 
     def transpose_to(self, rows: "Pointer", stride: Value) -> None:
         """Copy `LANES` pairs of each of `LANES` pixels, which lie `stride` apart here, into `LANES` rows."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from flimfpga.common import memory
 from flimfpga.common.errors import InputError
 from flimfpga.fixed.formats import Format
 
@@ -105,7 +106,7 @@ class Pixels:
     @property
     def own_contexts(self) -> np.ndarray:
         """`context` with one row a pixel, or a single row for all."""
-        return self.context[self.tags % CLASSES] if self.context_by_tag else self.context
+        return self.context.take(self.tags % CLASSES, 0) if self.context_by_tag else self.context
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,7 +140,7 @@ class Results:
     def empty(cls, count: int) -> "Results":
         """Room for `count` pixels, not yet filled."""
         others = (np.empty(count, kind) for kind in (np.int32, np.uint8, np.int16, np.int16))
-        return cls(np.empty((count, len(Output)), np.int16), *others)
+        return cls(memory.empty((count, len(Output)), np.int16), *others)
 
     @classmethod
     def join(cls, parts: "list[Results]") -> "Results":
@@ -155,8 +156,8 @@ def expect_shape(name: str, codes: np.ndarray, counts: tuple[int, ...], shape: t
 
 
 def expect_within(name: str, codes: np.ndarray, low: int, high: int) -> None:
-    possible = np.iinfo(codes.dtype)
-    if codes.size and (possible.min < low or possible.max > high):
+    bits, signed = 8 * codes.dtype.itemsize, codes.dtype.kind == "i"
+    if codes.size and (-signed << bits - 1 < low or (1 << bits - signed) - 1 > high):
         least, most = codes.min(), codes.max()
         if least < low or most > high:
             raise InputError(f"{name} holds {least if least < low else most}, outside {low} to {high}")

@@ -2,33 +2,36 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from flimfpga.calibration.corrections import Corrected, Corrector, own_windows
+from flimfpga.calibration.calibrate import first_look, refine
+from flimfpga.calibration.corrections import Corrected
 from flimfpga.calibration.cube import Cube
 from flimfpga.calibration.model import ModelError, resolved_ns
+from flimfpga.calibration.planes import transposed
 from flimfpga.calibration.refusals import DECAY_EVIDENCE
 from flimfpga.calibration.result import Calibration
 from flimfpga.common.progress import Progress, counted
-from flimfpga.common.threads import in_parallel
+from flimfpga.common.threads import beside, cores, in_parallel
 from flimfpga.fitting import pixel_mle
+from flimfpga.fitting.encoding import ReadAhead, with_the_rest
 from flimfpga.fitting.fractions import Estimates, Unmixer, dark_ratio, fraction_names
+from flimfpga.fitting.gathering import Gatherer
 from flimfpga.fitting.inputs import Inputs
-from flimfpga.fitting.neighbours import classes_to_tag, parts, pooling_for, square_sums, tag_classes, tags_by_frame
+from flimfpga.fitting.neighbours import parts, tags_by_frame
+from flimfpga.fitting.overview import Overview
 from flimfpga.fitting.plan import Plan
 from flimfpga.fitting.record import Columns, Row, first_reason
-from flimfpga.fixed.cpu import pool_image
-from flimfpga.fixed.pixels import OCTAVE_BITS, Flag
+from flimfpga.fitting.route import likely_windows
+from flimfpga.fixed.pixels import Flag
 from flimfpga.fixed.reference import Engine
-from flimfpga.pooling.settings import Pooling
 
 # The fields, and the neighbours that it takes in, leave a pixel's timing less sure than a sum's.
 _PIXEL_ERROR = ModelError(height=0.005, bends=0.03)
 _TRIED, _TRUSTED = (1 / 3, 4.0), (0.45, 2.0)  # Times the limits of the lifetimes that the instrument resolves.
-_INTEGER_LIGHT = 1 << 26  # What the sample's brightest pixel is scaled to, for pooling.
-_DARK_SQUARE = 7  # pixels, over which the light is averaged to be set against the dark's noise
+_READ_AHEAD = range(1 << 22, (1 << 26) + 1)  # Values. Fewer are not worth a thread, nor more the risk of a wrong guess.
+_FITTED_PIXELS = 2048  # at a time
 
 
 def _each(some: Sequence[slice], progress: Progress | None) -> Iterator[slice]:
@@ -41,95 +44,35 @@ def _each(some: Sequence[slice], progress: Progress | None) -> Iterator[slice]:
             step()
 
 
-def by_network(plan: Plan, engine: Engine, progress: Progress | None = None) -> Columns:
+def calibrate_and_read(inputs: Inputs) -> tuple[Calibration, ReadAhead | None]:
+    """While one core calibrates, another sums an image's windows, if they can be guessed."""
+    look = first_look(inputs.given)
+    cube, part = look.survey.cube, parts(look.survey.cube, whole_frames=inputs.options.binning != 1)[0]
+    worthwhile = cube.quick and cores() > 1 and part.stop * cube.bins in _READ_AHEAD
+    if not worthwhile or inputs.options.method == "mle" or inputs.given.lifetimes:
+        return refine(look), None
+    if (windows := likely_windows(inputs, look.whole)) is None:
+        return refine(look), None
+    table = with_the_rest(*windows, look.whole.live)
+    sums, found = beside(lambda: cube.sums(part, table), lambda: refine(look))
+    return found, ReadAhead(part, table, sums)
+
+
+def by_network(
+    plan: Plan, engine: Engine, ahead: ReadAhead | None, overview: Overview, progress: Progress | None
+) -> Columns:
+    """The `overview` is completed beside the last part's kernels."""
     cube, whole = plan.calibration.cube, plan.inputs.options.binning != 1
     out = plan.columns(cube.pixels)
     for part in _each(parts(cube, whole_frames=whole, single_frames=tags_by_frame(plan.calibration.irfs)), progress):
-        pixels, known = plan.prepare(part)
-        plan.finish(engine(plan.model, plan.front_end, pixels), known, out[part])
+        pixels, known = plan.prepare(part, ahead=ahead)
+        run = functools.partial(engine, plan.model, plan.front_end, pixels)
+        if part.stop < cube.pixels:
+            plan.finish(run(), known, out[part])
+        else:
+            results, _ = beside(run, lambda: (plan.summary, overview.extras, overview.phasors))
+            beside(functools.partial(plan.finish, results, known, out[part]), lambda: overview.sum_regions(out.flags))
     return out
-
-
-@dataclass(frozen=True, eq=False)
-class Gatherer:
-    """Each pixel's windows on the data's own axis, with what it takes in from its neighbours."""
-
-    inputs: Inputs
-    calibration: Calibration
-
-    @functools.cached_property
-    def corrector(self) -> Corrector:
-        return own_windows(self.calibration)
-
-    @functools.cached_property
-    def _sample(self) -> Corrected:
-        return self.corrector.read(self.corrector.sampled)
-
-    @functools.cached_property
-    def _scale(self) -> float:
-        return float(np.clip(_INTEGER_LIGHT / max(abs(self._sample.windows).sum(1).max(), 1), 1, 1024))
-
-    def _tags(self, part: slice) -> tuple[np.ndarray, int]:
-        """Of each class."""
-        irfs = self.calibration.irfs
-        used = classes_to_tag(irfs, part)
-        tags = np.zeros(len(irfs), np.uint16)
-        tags[used], reach = tag_classes(irfs, used)
-        return tags, reach
-
-    @functools.cached_property
-    def _pooling(self) -> Pooling:
-        found, corrector = self.calibration, self.corrector
-        tags, reach = self._tags(slice(0, found.cube.frame_pixels))
-
-        def read(index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            pixels = corrector.read(index)
-            return pixels.windows, pixels.flags == 0
-
-        return pooling_for(
-            found,
-            read,
-            lambda taus_ns: corrector.axis.responses(found.irfs.curves.mean(0)[None], taus_ns)[0],
-            noise_scale=self._scale,
-            dark_variance=np.median(self._sample.variance) * corrector.axis.bins,
-            tags=tags,
-            tag_reach=reach,
-        )
-
-    def parts(self) -> list[slice]:
-        found = self.calibration
-        return parts(found.cube, whole_frames=self.inputs.options.binning != 1, single_frames=tags_by_frame(found.irfs))
-
-    def read(self, part: slice) -> tuple[Corrected, np.ndarray | None]:
-        """Windows as counts, with the dark variance of their total, and the relative error of a lifetime from blur."""
-        read, shape, width = self.corrector.read(part), self.calibration.cube.shape, self.inputs.options.binning or 1
-        windows, variance = read.windows, read.variance * np.float32(self.corrector.axis.bins.sum())
-        if width > 1 and len(self.inputs.shape) > 1:
-            windows, variance = (square_sums(x, shape, width) for x in (windows, variance))
-        if not self.inputs.pools:
-            return read._replace(windows=windows, variance=variance), None
-        # A pixel too bright for 32 bits is scaled down, which keeps its shape.
-        scale = np.minimum(self._scale, 2.0**30 / np.maximum(abs(windows).sum(1, keepdims=True), 1), dtype=np.float32)
-        frames = zip(
-            np.rint(windows * scale).astype(np.int32).reshape(-1, *shape, windows.shape[1]),
-            (read.flags == 0).reshape(-1, *shape),
-            self._tags(part)[0][self.calibration.irfs.classes(part)].reshape(-1, *shape),
-            strict=True,
-        )
-        pooled = [pool_image(self._pooling, *frame) for frame in frames]
-        shares = np.concatenate([each.windows.reshape(-1, windows.shape[1]) for each in pooled], dtype=np.float32)
-        photons, blur = (
-            np.exp2(
-                np.concatenate([getattr(each, name).ravel() for each in pooled], dtype=np.float32) / (1 << OCTAVE_BITS)
-            )
-            for name in ("photons", "blur")
-        )
-        # Effective photons allow for the dark's noise. The likelihood needs the counts and that noise apart.
-        light, dark = (square_sums(x, shape, _DARK_SQUARE) for x in (windows.sum(1), variance))
-        ratio = dark / np.maximum(light, np.sqrt(dark) + 1e-3)
-        counts = photons * (1 + ratio)
-        windows = shares * (counts / np.maximum(shares.sum(1), 1))[:, None]
-        return read._replace(windows=windows, variance=counts * ratio), blur
 
 
 def _fractions_by_likelihood(gatherer: Gatherer, unmixer: Unmixer, progress: Progress | None) -> Columns:
@@ -148,8 +91,8 @@ def _fractions_by_likelihood(gatherer: Gatherer, unmixer: Unmixer, progress: Pro
     return out
 
 
-def by_likelihood(inputs: Inputs, found: Calibration, progress: Progress | None = None) -> Columns:
-    gatherer = Gatherer(inputs, found)
+def by_likelihood(gatherer: Gatherer, progress: Progress | None = None) -> Columns:
+    inputs, found = gatherer.inputs, gatherer.calibration
     if found.common:
         return _fractions_by_likelihood(gatherer, Unmixer(gatherer.corrector, found.common), progress)
     out = Columns.empty(found.cube.pixels)
@@ -171,48 +114,39 @@ def by_likelihood(inputs: Inputs, found: Calibration, progress: Progress | None 
         shares=shares,
         components=inputs.options.components,
     )
-    for part in _each(gatherer.parts(), progress):
-        (read, blur), values = gatherer.read(part), out.values[:, part]
-        total = read.windows.sum(1)
-        photons = np.maximum(total, 0) ** 2 / np.maximum(total + read.variance, 1e-9)
-        flags = read.flags | (photons * (1 - decays.flat_share) < max(inputs.options.min_counts, 1)) * np.uint8(
-            Flag.TOO_DIM
+
+    def fit_some(read: Corrected, blur: np.ndarray | None, classes: np.ndarray, columns: Columns, some: slice) -> None:
+        windows, variance, values = (
+            transposed(np.ascontiguousarray(read.windows[some].T)),
+            read.variance[some],
+            columns.values[:, some],
         )
-        chosen = np.flatnonzero(flags == 0)
-        fitted = _fit(
-            decays, np.ascontiguousarray(read.windows[chosen]), read.variance[chosen], found.irfs.classes(part)[chosen]
-        )
-        inside = (fitted[:, pixel_mle.AMP] > limits_ns[0] * _TRUSTED[0]) & (
-            fitted[:, pixel_mle.INT] < limits_ns[1] * _TRUSTED[1]
-        )
-        flags[chosen] = np.where(
-            fitted[:, pixel_mle.EVIDENCE] > DECAY_EVIDENCE / 2, ~inside * Flag.OUT_OF_RANGE, Flag.NO_DECAY
-        )
-        good = flags[chosen] == 0
-        values[: Row.PHOTONS] = np.nan
-        values[: Row.PHOTONS, chosen[good]] = fitted[good, : pixel_mle.EVIDENCE].T
+        total = windows @ np.ones(windows.shape[1], np.float32)
+        photons = np.maximum(total, 0) ** 2 / np.maximum(total + variance, 1e-9)
+        dim = photons * (1 - decays.flat_share) < max(inputs.options.min_counts, 1)
+        flags = read.flags[some] | dim * np.uint8(Flag.TOO_DIM)
+        fitted = np.full((len(flags), pixel_mle.OUTPUTS), np.nan, np.float32)
+        pixel_mle.fit_pixels(decays, np.flatnonzero(flags == 0), windows, variance, classes[some], fitted)
+        amp_ns, int_ns, evidence = (fitted[:, at] for at in (pixel_mle.AMP, pixel_mle.INT, pixel_mle.EVIDENCE))
+        inside = (amp_ns > limits_ns[0] * _TRUSTED[0]) & (int_ns < limits_ns[1] * _TRUSTED[1])
+        flags |= ~(evidence > DECAY_EVIDENCE / 2) * np.uint8(Flag.NO_DECAY) | ~inside * np.uint8(Flag.OUT_OF_RANGE)
+        values[: Row.PHOTONS] = np.where(flags, np.nan, fitted.T[: pixel_mle.EVIDENCE])
         if blur is not None:
             for sigma, tau in (Row.TAU_AMP_SIGMA, Row.TAU_AMP), (Row.TAU1_SIGMA, Row.TAU1), (Row.TAU2_SIGMA, Row.TAU2):
-                values[sigma] = np.hypot(values[sigma], values[tau] * blur)
-        values[Row.PHOTONS], values[Row.INTENSITY] = photons, read.total * np.float32(found.noise.scale)
-        out.flags[part] = first_reason(flags)
-    return out
+                values[sigma] = np.sqrt(values[sigma] ** 2 + (values[tau] * blur[some]) ** 2)
+        values[Row.PHOTONS], values[Row.INTENSITY] = photons, read.total[some] * np.float32(found.noise.scale)
+        columns.flags[some] = first_reason(flags)
 
-
-def _fit(decays: pixel_mle.Decays, windows: np.ndarray, variance: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    out = np.empty((len(windows), pixel_mle.OUTPUTS))
-    in_parallel(
-        lambda some: pixel_mle.fit_pixels(decays, windows[some], variance[some], classes[some], out[some]),
-        len(out),
-        2048,
-    )
+    for part in _each(gatherer.parts(), progress):
+        work = functools.partial(fit_some, *gatherer.read(part), found.irfs.classes(part), out[part])
+        in_parallel(work, part.stop - part.start, _FITTED_PIXELS)
     return out
 
 
 def without_values(cube: Cube, live: np.ndarray, flag: Flag, min_total: float, more: tuple[str, ...]) -> Columns:
     """For data that hold no decay at all. A pixel gets `flag` unless it has a reason of its own."""
     out = Columns.empty(cube.pixels, more)
-    _, total, flags = cube.read(slice(0, cube.pixels), live.astype(np.int16) - 1)
+    (_, total), flags = cube.read(slice(0, cube.pixels), live.astype(np.int16) - 1)
     out.values[:] = np.nan
     out.values[Row.INTENSITY], out.values[Row.PHOTONS] = total, 0
     out.flags[:] = np.where(flags, flags, np.where(total < min_total, Flag.TOO_DIM.value, flag.value))

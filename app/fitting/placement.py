@@ -5,6 +5,7 @@ up the difference: it takes the decay of every lifetime to the decay that the mo
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from flimfpga.calibration.cube import evenly
 from flimfpga.calibration.irfs import drawn, pulse_of
 from flimfpga.calibration.model import resolved_ns
 from flimfpga.calibration.result import Calibration
+from flimfpga.common.small import geometric, median
 from flimfpga.fixed.model import Model
 from flimfpga.fixed.windows import NO_WINDOW, of_edges
 from flimfpga.physics.forward import decay
@@ -65,6 +67,7 @@ def _centre_limits(instrument: Instrument) -> Range:
     return (early - margin) / instrument.bin_ns, (late + margin) / instrument.bin_ns
 
 
+@functools.lru_cache(maxsize=16)
 def _width_limits(instrument: Instrument) -> Range:
     """In bins, the interquartile range of the narrowest and of the widest IRF."""
     (narrow_ns, wide_ns), play_ns, unit = instrument.irf_fwhm_ns, gate_spread_ns(instrument), instrument.bin_ns
@@ -105,11 +108,23 @@ def _widened(found: Calibration, sigma_ns: float) -> np.ndarray:
     return np.fft.irfft(np.fft.rfft(found.irfs.curves) * abs(spectrum / spectrum[0]), grid.points)
 
 
-def _table(found: Calibration, model: Model, scale: float, start_ns: float) -> tuple[np.ndarray, tuple[int, int]]:
-    """The window of each of the data's bins, and the model's bins that those cover."""
-    timing, bins, unit_ns = found.timing, model.instrument.bins, model.instrument.bin_ns * scale
+def start_for(timing: Timing, centres_ns: np.ndarray, instrument: Instrument, scale: float) -> float:
+    """Where the model's first bin should begin, for IRFs with these centres to lie where it has met them."""
+    (early_ns, late_ns), unit_ns = (scale * x for x in instrument.irf_centre_ns), instrument.bin_ns * scale
+    first_ns, last_ns = centres_ns.min(), centres_ns.max()
+    if early_ns - unit_ns <= first_ns and last_ns <= late_ns + unit_ns:
+        return 0.0
+    step_ns = timing.bin_ns if timing.bin_ns < unit_ns * (1 + _PERIOD_TOLERANCE) else unit_ns
+    return round((first_ns + last_ns - early_ns - late_ns) / 2 / step_ns) * step_ns
+
+
+def table_for(
+    timing: Timing, live: np.ndarray, model: Model, scale: float, start_ns: float
+) -> tuple[np.ndarray, tuple[int, int]]:
+    """The window of each of the data's `live` bins, and the model's bins that those cover."""
+    bins, unit_ns = model.instrument.bins, model.instrument.bin_ns * scale
     at = (timing.times_ns - start_ns) % min(timing.period_ns, 1e12) / unit_ns
-    inside = np.flatnonzero(found.axis.live & (at < bins))
+    inside = np.flatnonzero(live & (at < bins))
     inside, half = inside[np.argsort(at[inside])], timing.bin_ns / unit_ns / 2
     runs = np.split(inside, np.flatnonzero(np.diff(at[inside]) > max(_WIDEST_GAP * bins, 2.01 * half)) + 1)
     used = max(runs, key=lambda run: np.ptp(at[run]) if len(run) else 0)
@@ -131,7 +146,7 @@ def _decays(
     instrument, scale, timing = model.instrument, placed.time_scale, found.timing
     shortest = max(model.ranges.tau_ns[0] * scale, resolved_ns(found.axis, found.irfs.pulse)[0] / 1.5)
     taus_ns, unit_ns = (
-        np.geomspace(shortest, 1.5 * model.ranges.tau_ns[1] * scale, _LIFETIMES),
+        geometric(shortest, 1.5 * model.ranges.tau_ns[1] * scale, _LIFETIMES),
         instrument.bin_ns * scale,
     )
     some = found.irfs.spanning(7, ~placed.astray)
@@ -172,7 +187,7 @@ def _transfer(own: np.ndarray, wanted: np.ndarray, model: Model, *, raw: bool) -
 def _objection(placed: Placement, area: np.ndarray, pixels: np.ndarray, instrument: Instrument) -> str | None:
     """Why the IRFs, of which `pixels` are a fair sample, or the live bins are unlike what the model was trained on."""
     unit_ns, curves = instrument.bin_ns * placed.time_scale, placed.irfs[pixels]
-    if np.median(curves.sum(1) / area[pixels]) < 0.9:
+    if median(curves.sum(1) / area[pixels]) < 0.9:
         return "the IRF does not lie within its window"
     onset, low, middle, high = quantiles(curves, (0.02, 0.25, 0.5, 0.75))
     for name, values, (least, most) in (
@@ -186,13 +201,13 @@ def _objection(placed: Placement, area: np.ndarray, pixels: np.ndarray, instrume
                 f"the IRF's {name} is {value * unit_ns:.3g} ns, outside {least * unit_ns:.3g} to {most * unit_ns:.3g}"
             )
     first, last = placed.live
-    if first > np.median(onset) + 1 or last < max(instrument.bins / 2, high.max() + (high - low).max() / 2):
+    if first > median(onset) + 1 or last < max(instrument.bins / 2, high.max() + (high - low).max() / 2):
         return f"the data cover only {first * unit_ns:.3g} to {last * unit_ns:.3g} ns of its window"
     return None
 
 
 def _laid(found: Calibration, model: Model, curves: np.ndarray, scale: float, start_ns: float) -> Placement:
-    instrument, (table, live) = model.instrument, _table(found, model, scale, start_ns)
+    instrument, (table, live) = model.instrument, table_for(found.timing, found.axis.live, model, scale, start_ns)
     irfs, (earliest, latest) = (
         _sampled(found, curves, instrument.bins, instrument.bin_ns * scale, start_ns),
         _centre_limits(instrument),
@@ -204,17 +219,15 @@ def _laid(found: Calibration, model: Model, curves: np.ndarray, scale: float, st
 
 def place(found: Calibration, model: Model, scale: float, *, raw: bool = False) -> Placement | str:
     """The data on a model's windows, changed as little as possible; or why they cannot go there."""
-    instrument, curves, bin_ns = model.instrument, found.irfs.curves, found.timing.bin_ns
+    instrument, curves = model.instrument, found.irfs.curves
     pixels, area = (
         found.irfs.classes(found.sample.index[evenly(len(found.sample), 100 if len(curves) > 1 else 1)]),
         curves.sum(1),
     )
-    centres, unit_ns = found.irfs.centres_ns[pixels], instrument.bin_ns * scale
-    early_ns, late_ns = np.multiply(instrument.irf_centre_ns, scale)
-    start_ns = 0.0
-    if centres.min() < early_ns - unit_ns or centres.max() > late_ns + unit_ns:
-        step_ns = bin_ns if bin_ns < unit_ns * (1 + _PERIOD_TOLERANCE) else unit_ns
-        start_ns = round((centres.min() + centres.max() - early_ns - late_ns) / 2 / step_ns) * step_ns
+    start_ns, unit_ns = (
+        start_for(found.timing, found.irfs.centres_ns[pixels], instrument, scale),
+        instrument.bin_ns * scale,
+    )
     placed = _laid(found, model, curves, scale, start_ns)
     width, least = np.ptp(quantiles(placed.irfs[pixels], (0.25, 0.75)), axis=0).min(), _width_limits(instrument)[0]
     if least / _WIDEST_BLUR < width < least and not instrument.gate_ns:

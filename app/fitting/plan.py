@@ -14,20 +14,21 @@ import numpy as np
 from flimfpga.analysis.results.maps import Maps
 from flimfpga.calibration import drift
 from flimfpga.calibration.calibrate import calibrate
-from flimfpga.calibration.corrections import CHUNK, Corrected
-from flimfpga.calibration.cube import Cube, Index, part_of, pick, size_of
+from flimfpga.calibration.corrections import Corrected
+from flimfpga.calibration.cube import Cube, pick
 from flimfpga.calibration.given import Flat
 from flimfpga.calibration.model import Sums
 from flimfpga.calibration.result import Calibration
 from flimfpga.common.errors import InputError
-from flimfpga.common.threads import in_parallel
+from flimfpga.common.small import median
+from flimfpga.common.threads import beside, blas_on_one_thread
 from flimfpga.fitting import route
-from flimfpga.fitting.contexts import Contexts
-from flimfpga.fitting.encoding import PEDESTAL, ModelWindows, to_words, with_transfer
+from flimfpga.fitting.contexts import Tagged, class_contexts, tag_pixels
+from flimfpga.fitting.encoding import PEDESTAL, ModelWindows, ReadAhead, with_transfer
 from flimfpga.fitting.fractions import fraction_names
 from flimfpga.fitting.fret import with_fret
 from flimfpga.fitting.inputs import Inputs, gather
-from flimfpga.fitting.neighbours import pooling_for, square_sums
+from flimfpga.fitting.neighbours import pooling_for
 from flimfpga.fitting.options import Options, Source
 from flimfpga.fitting.record import LIFETIME_ROWS, Columns, Row, extras, first_reason, summary
 from flimfpga.fixed.decode import decode
@@ -37,6 +38,7 @@ from flimfpga.fixed.pixels import APART, DARK_FRAC, DARK_MAX, Flag, Pixels, Resu
 from flimfpga.fixed.windows import NO_WINDOW
 from flimfpga.physics.scenes import MAX_FLAT_SHARE
 from flimfpga.physics.simulator import WORD_MAX
+from flimfpga.pooling.settings import Pooling
 
 
 class Known(NamedTuple):
@@ -54,7 +56,7 @@ class Plan:
 
     Attributes:
         raw: Whether the engine is given the camera's own words, and not windows that the host has made.
-        pools: Whether the engine pools.
+        pools: Whether the engine may pool.
     """
 
     inputs: Inputs
@@ -65,11 +67,12 @@ class Plan:
 
     @functools.cached_property
     def windows(self) -> ModelWindows:
-        return ModelWindows(self.calibration, self.route)
+        return ModelWindows(self.calibration, self.route, self._binning)
 
     @functools.cached_property
-    def contexts(self) -> Contexts:
-        return Contexts(self.windows)
+    def _codes(self) -> np.ndarray:
+        """Each class's context."""
+        return class_contexts(self.windows, is_list=self._is_list)
 
     @functools.cached_property
     def model(self) -> Model:
@@ -79,6 +82,10 @@ class Plan:
     @property
     def shape(self) -> tuple[int, int]:
         return self.calibration.cube.shape
+
+    @property
+    def _is_list(self) -> bool:
+        return self.pools and self.pooling is None
 
     @property
     def _binning(self) -> int:
@@ -92,7 +99,7 @@ class Plan:
     def _words_a_count(self) -> float:
         """After any pile-up table."""
         if not self.raw:
-            return self.windows.word_scale(self._binning**2)
+            return self.windows.word_scale
         frames = self.calibration.cube.binary_frames
         return self.calibration.noise.scale * (pile_up_scale(frames) if frames else 1)
 
@@ -121,39 +128,40 @@ class Plan:
         }
 
     @functools.cached_property
-    def front_end(self) -> FrontEnd:
-        windows, least = self.windows, self.inputs.options.min_counts
-        dark = float(np.median(windows.sample.variance)) * self._dark_bins * self._binning**2
-        if self.raw:
-            settings = self._raw_settings()
-        else:
-            table = np.where(windows.widths > 0, np.arange(self.model.windows), NO_WINDOW).astype(np.int16)
-            settings = {"windows": table, "exposure": 1, "widths": windows.widths, "noise_scale": self._words_a_count}
-        if not self.pools:  # A pixel needs the signal-to-noise ratio that `min_counts` photons have on their own.
-            least = (least + math.sqrt(least**2 + 4 * least * dark.sum())) / 2
-            return self.model.front_end(background=self._share, min_counts=least, **settings)
-        corrector, convert = windows.corrector, windows.own if self.raw else windows.placed
+    def _dark_variance(self) -> np.ndarray:
+        """Of each window."""
+        return median(self.windows.sample.variance) * self._dark_bins * self._binning**2
 
-        def read(index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            pixels = corrector.read(index)
-            return convert(pixels.windows), pixels.flags == 0
-
+    @functools.cached_property
+    def pooling(self) -> Pooling | None:
+        if not self.pools:
+            return None
         tags = np.zeros(len(self.calibration.irfs), int)
-        tags[self.calibration.irfs.classes(self._frame)[: len(self._tagged.tags)]] = self._tagged.tags
-        pooling = pooling_for(
-            self.calibration,
-            read,
-            lambda taus_ns: convert(corrector.axis.responses(self.calibration.irfs.curves.mean(0)[None], taus_ns)[0]),
+        tags[pick(self.calibration.irfs.choice, self._frame)] = self._tagged.tags
+        return pooling_for(
+            self.windows.corrector,
+            self.windows.own if self.raw else self.windows.placed,
             noise_scale=self._words_a_count * (1 << DARK_FRAC),
-            dark_variance=dark,
+            dark_variance=self._dark_variance,
             tags=tags,
             tag_reach=self._tagged.reach,
         )
-        return self.model.front_end(background=self._share, min_counts=least, pooling=pooling, **settings)
 
     @functools.cached_property
-    def _tagged(self) -> Any:
-        return self.contexts.tagged(self._frame)
+    def front_end(self) -> FrontEnd:
+        widths, least = self.windows.widths, self.inputs.options.min_counts
+        if self.raw:
+            settings = self._raw_settings()
+        else:
+            table = np.where(widths > 0, np.arange(self.model.windows), NO_WINDOW).astype(np.int16)
+            settings = {"windows": table, "exposure": 1, "widths": widths, "noise_scale": self._words_a_count}
+        if not self.pooling:  # A pixel needs the signal-to-noise ratio that `min_counts` photons have on their own.
+            least = (least + math.sqrt(least**2 + 4 * least * self._dark_variance.sum())) / 2
+        return self.model.front_end(background=self._share, min_counts=least, pooling=self.pooling, **settings)
+
+    @functools.cached_property
+    def _tagged(self) -> Tagged:
+        return tag_pixels(self.windows, self._frame)
 
     @functools.cached_property
     def _first_frame(self) -> Corrected:
@@ -171,49 +179,51 @@ class Plan:
             dark = dark[:1] if (dark == dark[0]).all() else dark
             tags = tags | (self._lasting_flags != 0) * np.uint16(APART) if self._lasting_flags.any() else tags
         words = np.empty((0, len(self.front_end.windows)), np.uint16)
-        return Pixels(words, dark, tagged.context, tags, self.shape, context_by_tag=len(tagged.context) > 1)
+        return Pixels(
+            words, dark, context := tagged.context(self._codes), tags, self.shape, context_by_tag=len(context) > 1
+        )
 
     @functools.cached_property
     def _lasting_flags(self) -> np.ndarray:
         """Those that hold in every frame."""
         return self._first_frame.flags & np.uint8(Flag.HOT | Flag.NO_IRF) | self._tagged.flags
 
-    def prepare(self, part: Index, cube: Cube | None = None) -> tuple[Pixels, Known]:
+    @blas_on_one_thread()
+    def prepare(self, part: slice, cube: Cube | None = None, ahead: ReadAhead | None = None) -> tuple[Pixels, Known]:
         """Windows that the host makes for the engine. To be pooled or binned, `part` is whole frames."""
-        count, tagged, scale = size_of(part), self.contexts.tagged(part), self._words_a_count
-        words, flags = np.empty((count, self.model.windows), np.uint16), np.empty(count, np.uint8)
-        variance, light = np.empty((2, count), np.float32)
-
-        def work(some: slice) -> None:
-            windows, light[some], _, variance[some], flags[some] = self.windows.read(part_of(part, some), cube)
-            if self._binning > 1:
-                windows, variance[some] = (square_sums(x, self.shape, self._binning) for x in (windows, variance[some]))
-            to_words(windows, scale, words[some])
-
-        in_parallel(work, count, self._frame.stop if self._binning > 1 else CHUNK)
+        encode = functools.partial(self.windows.encode, part, cube or self.calibration.cube, ahead)
+        encoded, _ = beside(encode, lambda: (self.front_end, self._codes))
+        words, light, variance, flags = encoded
+        tagged = self._tagged if part == self._frame else tag_pixels(self.windows, part)
         flags |= tagged.flags
         tags = tagged.tags | (flags != 0) * np.uint16(APART) if flags.any() else tagged.tags
-        dark, shape = np.full(1, PEDESTAL << DARK_FRAC, np.int32), self.shape if self.pools else None
-        pixels = Pixels(words, dark, tagged.context, tags, shape, context_by_tag=len(tagged.context) > 1)
+        dark, shape = np.full(1, PEDESTAL << DARK_FRAC, np.int32), self.shape if self.pooling else None
+        pixels = Pixels(
+            words, dark, context := tagged.context(self._codes), tags, shape, context_by_tag=len(context) > 1
+        )
         return pixels, Known(flags, variance, light, pick(self.calibration.irfs.choice, part))
 
     def columns(self, pixels: int) -> Columns:
         return Columns.empty(pixels, fraction_names(self.calibration.common))
 
     def finish(self, results: Results, known: Known, out: Columns) -> None:
-        """Decode `results` into `out`, which has a column for each."""
-        values, scale, count_total = out.values, self.route.placement.time_scale, self.front_end.count_total
+        """Decode `results` into `out`, which has a column for each. The flags come first, before any kernel runs."""
+        values, count_total = out.values, self.front_end.count_total
         out.flags[:] = first_reason(results.flags | known.flags)
+        if unmixer := self.route.unmixer:
+            estimates = unmixer.from_codes(results, count_total, known.variance, known.classes)
+            unmixer.fill(estimates, out.flags, out.by_name)
+        else:
+            decode(dataclasses.replace(results, flags=out.flags), values[: Row.INTENSITY], count_total=count_total)
+            self._adjust(values, known)
         light = results.total / np.float32(count_total) if known.light is None else known.light
         np.multiply(light, np.float32(self.calibration.noise.scale), out=values[Row.INTENSITY], casting="unsafe")
-        if unmixer := self.route.unmixer:
-            unmixer.fill(
-                unmixer.from_codes(results, count_total, known.variance, known.classes), out.flags, out.by_name
-            )
-            return
-        decode(dataclasses.replace(results, flags=out.flags), values[: Row.INTENSITY], count_total=count_total)
+
+    def _adjust(self, values: np.ndarray, known: Known) -> None:
+        scale = self.route.placement.time_scale
         if scale != 1:
-            values[LIFETIME_ROWS] *= np.float32(scale)
+            for row in LIFETIME_ROWS:
+                values[row] *= np.float32(scale)
 
         # The network's sigma knows of a little flat light, but not of the noise of more that was taken off. Pooling
         # allows for the dark level's.
@@ -221,8 +231,9 @@ class Plan:
         learnt = (
             (instrument.read_noise_adu / instrument.noise_scale) ** 2 * instrument.bins * (instrument.noise_scale > 1)
         )
-        dark = 0 if self.pools else np.maximum(known.variance * self._dark_bins.sum() - learnt, 0)
-        if flat or np.max(dark) > 5:
+        most = 0 if self.pooling else float(known.variance.max()) * self._dark_bins.sum() - learnt
+        if flat or most > 5:
+            dark = 0 if self.pooling else np.maximum(known.variance * self._dark_bins.sum() - learnt, 0)
             values[Row.TAU_AMP_SIGMA : Row.PHOTONS] *= np.sqrt(
                 1 + (flat + dark / np.maximum(values[Row.PHOTONS], 1)) / (1 - flat)
             )
@@ -267,11 +278,13 @@ class Plan:
         linear = self.inputs.as_fitted(columns) * (self.calibration.noise.scale / self._words_a_count)
         return drift.frame_sums(self.calibration, linear)
 
+    @blas_on_one_thread()
     def follow(self, counts: np.ndarray) -> "Plan":
         """This plan if its calibration holds all over the frame `counts`; else one calibrated on that frame."""
         seen = drift.in_tiles(self.calibration, self._cube(counts))
         return self if self._watch.agrees(seen) else self.renewed(counts, self._watch.flat(seen))
 
+    @blas_on_one_thread()
     def renewed(self, counts: np.ndarray, flat: Flat | None) -> "Plan":
         """For the same model, calibrated on a later frame that is expected to have this `flat` light."""
         given, cube = self.inputs.given, self._cube(counts)
@@ -293,9 +306,11 @@ class Plan:
             "tau_range_ns": [tau * placement.time_scale for tau in self.model.ranges.tau_ns],
         }
         name = f"{self.route.origin} model {self.model.name}"
-        return summary(self.inputs, self.calibration, name, pooled=self.pools) | {"network": how}
+        record = summary(self.inputs, self.calibration, name, pooled=self.pooling is not None, is_list=self._is_list)
+        return record | {"network": how}
 
 
+@blas_on_one_thread()
 def _planned(inputs: Inputs, raw: bool, pools: bool) -> Plan:
     found = calibrate(inputs.given)
     cube = found.cube

@@ -11,6 +11,7 @@ from flimfpga.analysis.files.maps import SummedDecay
 from flimfpga.analysis.results.maps import Maps
 from flimfpga.calibration import notes
 from flimfpga.calibration.result import Calibration
+from flimfpga.common import memory
 from flimfpga.fitting import fractions
 from flimfpga.fitting.inputs import Inputs
 from flimfpga.fixed.decode import Decoded
@@ -46,7 +47,7 @@ class Columns:
 
     @classmethod
     def empty(cls, pixels: int, more: tuple[str, ...] = ()) -> "Columns":
-        return cls(np.empty((len(NAMES + more), pixels), np.float32), np.empty(pixels, np.uint8), NAMES + more)
+        return cls(memory.empty((len(NAMES + more), pixels), np.float32), np.empty(pixels, np.uint8), NAMES + more)
 
     def __getitem__(self, part: slice) -> "Columns":
         return Columns(self.values[:, part], self.flags[part], self.names)
@@ -73,7 +74,7 @@ def _summed_decay(found: Calibration) -> SummedDecay:
         counts=by_bin(counts / axis.bins * scale, axis.live, 0),
         fit=by_bin(mean / axis.bins * scale, axis.live),
         residuals=by_bin((counts - mean) / np.sqrt(fits.noise[0].sum(0)), found.axis.live),
-        irf=dataclasses.replace(axis.each_bin(), pedestal=False).responses(found.irfs.curves.mean(0)[None], [0])[0, 0],
+        irf=dataclasses.replace(axis.each_bin(), pedestal=False).responses(found.irfs.mean, [0])[0, 0],
     )
 
 
@@ -82,7 +83,10 @@ def extras(found: Calibration) -> dict[str, Any]:
     return {"summed": _summed_decay(found), "fields": notes.fields(found)}
 
 
-def summary(inputs: Inputs, found: Calibration | None, route: str, *, pooled: bool = False) -> dict[str, Any]:
+def summary(
+    inputs: Inputs, found: Calibration | None, route: str, *, pooled: bool = False, is_list: bool = False
+) -> dict[str, Any]:
+    """`is_list` is for pixels that would have been `pooled`, but proved unrelated."""
     options, given, timing = inputs.options, inputs.given, inputs.given.timing
     settings = {
         "instrument": inputs.instrument and inputs.instrument.name,
@@ -112,6 +116,8 @@ def summary(inputs: Inputs, found: Calibration | None, route: str, *, pooled: bo
             said.append(
                 "Each pixel took in those neighbours whose photons agree with its own (--binning 1 turns this off)."
             )
+        elif is_list:
+            said.append("Neighbouring pixels are unrelated, as in a list of decays, so each was fitted alone.")
         elif binning > 1:
             said.append(f"Each pixel was fitted with the sum of the {binning} x {binning} around it.")
     return {"settings": settings, "calibration": calibration, "route": route, "notes": said} | common

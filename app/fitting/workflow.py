@@ -12,7 +12,6 @@ from flimfpga.analysis.files import imagej
 from flimfpga.analysis.files.labels import as_labels
 from flimfpga.analysis.files.measurement import Measurement
 from flimfpga.analysis.results.maps import Maps
-from flimfpga.calibration.calibrate import calibrate
 from flimfpga.calibration.cube import take
 from flimfpga.calibration.detector import find_clip_level
 from flimfpga.calibration.given import NothingToFit
@@ -20,15 +19,18 @@ from flimfpga.calibration.notes import clipping_note
 from flimfpga.calibration.result import Calibration
 from flimfpga.common.errors import InputError
 from flimfpga.common.progress import Progress
+from flimfpga.common.threads import blas_on_one_thread
 from flimfpga.engines import load_engine
 from flimfpga.fitting import pixelwise, route, summed
 from flimfpga.fitting.fractions import fraction_names
 from flimfpga.fitting.fret import with_fret
+from flimfpga.fitting.gathering import Gatherer
 from flimfpga.fitting.inputs import Inputs, gather
 from flimfpga.fitting.options import Lifetimes, Options, Source, as_numbers
-from flimfpga.fitting.phasors import of_a_sample, of_every_pixel
+from flimfpga.fitting.overview import Overview
+from flimfpga.fitting.phasors import of_every_pixel
 from flimfpga.fitting.plan import Plan
-from flimfpga.fitting.record import Columns, Row, extras, summary
+from flimfpga.fitting.record import Columns, Row, summary
 from flimfpga.fixed.front_end import MIN_COUNTS
 from flimfpga.fixed.model import Model
 from flimfpga.fixed.pixels import Flag
@@ -39,6 +41,7 @@ _READING = "channel", "block", "frame", "z", "dataset", "axes"
 Choice = int | str | None
 
 
+@blas_on_one_thread()
 def fit(
     decays: Source,
     *,
@@ -130,13 +133,11 @@ def fit(
     inputs = gather(decays, options)
     labels, outlines = (None, None) if roi is None else _labels(roi, inputs)
     try:
-        found = calibrate(inputs.given)
-        out, record = _fit_pixels(inputs, found, engine, progress)
-        if math.isfinite(level := _missed_clip_level(found, out)):
+        overview, out, record = _fit_pixels(inputs, labels, engine, progress)
+        if math.isfinite(level := _missed_clip_level(overview.calibration, out)):
             given = dataclasses.replace(inputs.given, cube=dataclasses.replace(inputs.given.cube, clip_level=level))
             inputs = dataclasses.replace(inputs, given=given, notes=(*inputs.notes, clipping_note(level)))
-            found = calibrate(given)
-            out, record = _fit_pixels(inputs, found, engine, progress)
+            overview, out, record = _fit_pixels(inputs, labels, engine, progress)
     except NothingToFit as nothing:
         out = pixelwise.without_values(
             nothing.cube, nothing.live, nothing.flag, min_counts, fraction_names(inputs.given.lifetimes)
@@ -144,18 +145,14 @@ def fit(
         record, regions, shown = summary(inputs, None, "none"), [{"label": 1} | summed.NO_VALUES], {}
         record["notes"].append(f"No pixel has a value: {nothing}.")
     else:
-        by_frame, shown = (-1, found.cube.frame_pixels), extras(found)
-        rows, sums = summed.region_sums(
-            inputs, found, out.flags.reshape(by_frame), None if labels is None else labels.reshape(by_frame)
-        )
-        regions = summed.with_lifetimes(inputs, rows, sums)
+        found, regions, shown = overview.calibration, overview.regions, dict(overview.extras)
         if found.cube.pixels == 1:
             out.values[:, 0] = [regions[0].get(name, values[0]) for name, values in out.by_name.items()]
             out.flags[0] = Flag.TOO_DIM * math.isnan(regions[0]["tau_amp_ns"])
         if phasors:
-            shown |= of_every_pixel(pixelwise.Gatherer(inputs, found), out.flags, inputs.shape)
+            shown |= of_every_pixel(Gatherer(inputs, found), out.flags, inputs.shape)
         else:
-            shown |= of_a_sample(found, out.flags)
+            shown |= overview.phasors.of_unflagged(out.flags)
 
     record["settings"] |= {"engine": engine}
     record["regions"] = regions
@@ -192,26 +189,34 @@ def _labels(roi: np.ndarray | str | Path, inputs: Inputs) -> tuple[np.ndarray, i
 
 
 def _fit_pixels(
-    inputs: Inputs, found: Calibration, engine: str, progress: Progress | None
-) -> tuple[Columns, dict[str, Any]]:
-    run, method = load_engine(engine), inputs.options.method
+    inputs: Inputs, labels: np.ndarray | None, engine: str, progress: Progress | None
+) -> tuple[Overview, Columns, dict[str, Any]]:
+    found, ahead = pixelwise.calibrate_and_read(inputs)
+    overview, run, method = Overview(inputs, found, labels), load_engine(engine), inputs.options.method
     if found.cube.pixels == 1:  # Its one region is the whole of it.
         out = pixelwise.without_values(found.cube, found.axis.live, Flag.TOO_DIM, 0, fraction_names(found.common))
-        return out, summary(inputs, found, "maximum likelihood, as for every lone decay")
+        overview.sum_regions(out.flags)
+        return overview, out, summary(inputs, found, "maximum likelihood, as for every lone decay")
     if method == "mle" and engine != "cpu":
         raise InputError(f"--method mle runs no network, so it cannot use --engine {engine}; leave out one of them")
     needs_network = method == "network" or engine != "cpu"
     chosen = "as asked" if method == "mle" else route.choose(inputs, found, needs_network=needs_network)
     if isinstance(chosen, str):
-        record = summary(inputs, found, f"maximum likelihood, {chosen}", pooled=inputs.pools)
+        gatherer = Gatherer(inputs, found)
+        pooled = gatherer.pooling is not None
+        record = summary(
+            inputs, found, f"maximum likelihood, {chosen}", pooled=pooled, is_list=inputs.pools and not pooled
+        )
         if method != "mle":
             record["notes"].append(
                 "No shipped network suits these data, so they were fitted by maximum likelihood, which is slower."
                 + " --method network trains one for them, once, as does flimfpga train." * route.trainable(found)
             )
-        return pixelwise.by_likelihood(inputs, found, progress), record
+        out = pixelwise.by_likelihood(gatherer, progress)
+        overview.sum_regions(out.flags)
+        return overview, out, record
     plan = Plan(inputs, found, chosen, pools=inputs.pools)
-    return pixelwise.by_network(plan, run, progress), plan.summary
+    return overview, pixelwise.by_network(plan, run, ahead, overview, progress), plan.summary
 
 
 def _missed_clip_level(found: Calibration, out: Columns) -> float:
