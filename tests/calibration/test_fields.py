@@ -5,6 +5,7 @@ import pytest
 
 from flimfpga import fit
 from tests.calibration.scenery import EDGES, RAMP, SIDE, STEP, Scope, errors
+from tests.fitting.dyes import Bench
 
 MIXTURE = {"long_ns": 2.6, "fraction": 0.7}
 SAMPLES = {
@@ -149,3 +150,36 @@ def test_what_a_field_leaves_is_no_short_component_to_a_network(model, trouble):
     curves, truth = scope.columns(1.7, **trouble)
     maps = scope.fit(scope.image(curves, 2500), method="network", model=model)
     assert all(abs(errors(maps, truth, edge)).max() < 0.03 for edge in EDGES)
+
+
+@pytest.mark.parametrize("model", ["mixer", "diff"])
+@pytest.mark.parametrize(("photons", "column"), [(200, 20), (1500, 21), (6000, 22)])
+def test_a_step_of_timing_within_a_tile_moves_no_other_tile(model, photons, column):
+    scope = Scope()
+    curves, truth = scope.columns(2.5, 0.35, fraction=0.15 * STEP, shift_ns=0.14 * (np.arange(SIDE) >= column))
+    maps = scope.fit(scope.image(curves, photons), method="network", model=model)
+    assert_right(maps, truth, within=(0.04, 0.03))
+
+
+def test_a_short_component_that_lies_along_a_step_of_timing_is_no_shift():
+    scope, band = Scope(), abs(RAMP - 0.5) < 0.08
+    curves, truth = scope.columns(2.5, 0.35, fraction=0.5 * band, shift_ns=0.12 * (RAMP > 0.5))
+    assert abs(errors(scope.fit(scope.image(curves, 2000)), truth, np.s_[:, band])).max() < 0.04
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_steep_skew_is_followed_in_a_dim_image(seed):
+    scope = Scope(seed)
+    curves, truth = scope.columns(2.5, shift_ns=0.6 * (RAMP - 0.5))
+    maps = scope.fit(scope.image(curves, 40))
+    assert np.nanmean(abs(maps.tau_amp_ns / truth[0] - 1)) < 0.06
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_flat_light_under_three_components_is_no_long_lifetime(seed):
+    """The search may merge two of them, and spend the third on the flat light."""
+    bench, taus_ns, amplitudes = Bench(), np.array([0.25, 1.5, 3.0]), np.array([0.4, 0.4, 0.2])
+    bench.rng = np.random.default_rng(seed)
+    counts = bench.dye(taus_ns, 1500, amplitudes=amplitudes, background=0.07)
+    maps = fit(counts, irf=bench.irf(), method="mle", **bench.timing)
+    assert np.median(maps.tau_int_ns) == pytest.approx(amplitudes @ taus_ns**2 / (amplitudes @ taus_ns), rel=0.1)
