@@ -32,8 +32,9 @@ _sharing = _ThreadState()
 
 
 def cores() -> int:
-    """That this thread may use: one, if it is already doing its share of some work."""
-    return 1 if _sharing.busy else numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+    """That this thread may use: one, if it is doing its share of some work, and none that its helpers still have."""
+    taken = sum(helper.is_alive() for helper in _sharing.helpers)
+    return 1 if _sharing.busy else max(numba.config.NUMBA_NUM_THREADS - taken, 1)  # type: ignore[attr-defined]
 
 
 def _on_threads(work: Callable[[], object], threads: int, first: Callable[[], None] | None = None) -> None:
@@ -104,7 +105,7 @@ def on_every_core(kernel: Callable[[np.ndarray], object], pixels: int) -> None:
     """
     cursor, threads = (
         np.zeros(1, np.int64),
-        min(cores() - sum(helper.is_alive() for helper in _sharing.helpers), pixels // SHARE),
+        min(cores(), pixels // SHARE),
     )
     if threads < 2:
         kernel(cursor)

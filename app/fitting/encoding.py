@@ -43,18 +43,19 @@ def _to_words(tile: np.ndarray, count: int, scale: np.float32, words: np.ndarray
 
     The running sum is rounded, so that no bias builds up. A pixel too bright for the words is scaled down.
     """
-    low = rest = tile[-1]
-    high = factor = tile[-2]
-    for pixel in range(count):
-        low[pixel], high[pixel] = -1e-9, 1e-9
+    rest, factor, too_bright = tile[-1], tile[-2], False
+    top, bottom = np.float32(WORD_MAX - PEDESTAL - 4), np.float32(2 - PEDESTAL)
+    most, least = top / scale, bottom / scale
     for k in range(len(words)):
         row = tile[k]
         for pixel in range(count):
-            value, least, most = row[pixel], low[pixel], high[pixel]
-            low[pixel], high[pixel] = value if value < least else least, value if value > most else most
+            too_bright |= (row[pixel] > most) | (row[pixel] < least)
     for pixel in range(count):
-        room = min(np.float32(WORD_MAX - PEDESTAL - 4) / high[pixel], np.float32(2 - PEDESTAL) / low[pixel])
-        factor[pixel], rest[pixel] = min(scale, room), 0
+        factor[pixel], rest[pixel] = scale, 0
+    for k in range(len(words) if too_bright else 0):
+        row = tile[k]
+        for pixel in range(count):
+            factor[pixel] = min(factor[pixel], (top if row[pixel] > 0 else -bottom) / abs(row[pixel]))
     for k in range(len(words)):
         row, word = tile[k], words[k, first:]
         for pixel in range(count):
