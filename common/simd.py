@@ -131,6 +131,12 @@ class Value:
         builder, floats = self.builder, ir.VectorType(ir.FloatType(), LANES)
         return self.apply(lambda x: builder.bitcast(builder.sitofp(x, floats), _REGISTER))
 
+    def scatter(self, target: "Pointer", stride: "Value") -> None:
+        """Store each pixel's 32 bits, `stride` elements after the last one's."""
+        for pixel in range(BLOCK):
+            bits = self.builder.extract_element(self.parts[pixel // LANES], _I32(pixel % LANES))
+            self.builder.store(bits, target.at(stride * pixel, _I32), align=2)
+
     def by_halves(self, emit: Callable[..., ir.Value], *others: "Value | int") -> "Value":
         """Like `apply`, but `emit` sees each half of a pair as a lane of its own."""
         cast = self.builder.bitcast

@@ -4,7 +4,7 @@ from typing import Any
 
 from numba import types
 
-from flimfpga.common.simd import BLOCK, LANES, LINE_BYTES, Pointer, Value, Variable, loop, when
+from flimfpga.common.simd import BLOCK, LANES, LINE_BYTES, Pointer, Value, Variable, join, loop, when
 
 SQUARE = 2 * LANES  # Codes of one pixel that are transposed at once.
 
@@ -61,13 +61,14 @@ def load(codes: Pointer, count: Value, first: Value, width: Value, spare: Pointe
 
 def unload(program: Any, memory: Pointer, count: Value, width: Value, out: Pointer) -> None:
     """Put the program's outputs for `count` pixels at the start of each `width` codes."""
-    with loop(program.output_count) as index:
-        source, target = memory.view(types.int16) + program.outputs[index], out + index
-        with when(count, "==", BLOCK):
-            for pixel in range(BLOCK):
-                target[width * pixel] = source[pixel * 2]
-        with when(count, "!=", BLOCK), loop(count) as some:
-            target[width * some] = source[some * 2]
+    halves = memory.view(types.int16)
+    in_pairs = count.choose("==", BLOCK, program.output_count >> 1, 0)
+    with loop(in_pairs) as pair:
+        lower, upper = ((halves + (program.outputs[pair * 2 + k] - k)).view(types.int32).load() for k in (0, 1))
+        join(lower, upper).scatter(out + pair * 2, width)
+    with loop(program.output_count - in_pairs * 2) as left, loop(count) as pixel:
+        index = left + in_pairs * 2
+        out[width * pixel + index] = halves[program.outputs[index] + pixel * 2]
 
 
 def read_row(values: Pointer, count: Value, row: Pointer) -> Value:

@@ -91,10 +91,8 @@ def _claimed_blocks(cursor: Pointer, pixels: Value, size: int = BLOCK) -> Iterat
 
 
 def _gather(given: Any, settings: Any, first: Value, count: Value, scratch: Any) -> tuple[Value, Value]:
-    dark = Variable(given.dark[0].broadcast())
-    with when(given.own_dark, "!=", 0):
-        dark.value = read_row(given.dark + first, count, scratch.square)
-    terms, spare, largest = given.terms, scratch.spare.view(given.words.dtype), Variable(dark.value)
+    terms, spare, nothing = given.terms, scratch.spare.view(given.words.dtype), count.like(0).broadcast()
+    largest, total, clipped = Variable(nothing), Variable(nothing), Variable(nothing)
     with when(given.stride, "==", 0):
         words = given.words + first * terms.columns
         largest.value = gather.add_up(terms, words, given.pixels - first, spare, scratch.square, scratch.signal)
@@ -102,7 +100,12 @@ def _gather(given: Any, settings: Any, first: Value, count: Value, scratch: Any)
         largest.value = gather.add_planes(
             terms, given.words + first, given.stride, count, scratch.square, scratch.signal
         )
-    return gather.take_off_dark(settings, scratch.signal, dark.value, largest.value)
+    with when(given.own_dark, "==", 0):
+        total.value, clipped.value = gather.take_off_dark(settings, scratch.signal, given.dark[0], largest.value)
+    with when(given.own_dark, "!=", 0):
+        dark = read_row(given.dark + first, count, scratch.square)
+        total.value, clipped.value = gather.take_off_dark(settings, scratch.signal, dark, largest.value)
+    return total.value, clipped.value
 
 
 def _copy_rows(rows: Pointer, count: Value, planes: Pointer, stride: Value) -> None:
