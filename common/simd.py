@@ -51,6 +51,9 @@ if _has("avx512bw", *_declared(16, _WIDE)):
 elif _has("avx2", *_declared(8, _NARROW)):
     LANES, (_MULTIPLY_ADD, PACK) = 8, _NARROW
 
+# Data that pass the outer caches by leave Python's own in them. That has been measured to pay only on AMD's Zen.
+_CAN_STREAM = binding.get_host_cpu_name().startswith("znver")
+
 LINE_BYTES = 64
 HALF_BITS = 16
 LOWER = (1 << HALF_BITS) - 1
@@ -285,10 +288,10 @@ class Pointer:
         low, high = (self._builder.bitcast(self._load_register(at), _HALVES) for at in (0, PAGE // 2))
         return indices.by_halves(lambda index: call(self._builder, _PERMUTE, _HALVES, low, index, high))
 
-    def prefetch(self) -> None:
-        """Ask for this cache line to be brought near. Any address is allowed."""
-        read, first_level, data = _I32(0), _I32(3), _I32(1)
-        call(self._builder, "llvm.prefetch.p0", ir.VoidType(), self.at(0, ir.IntType(8)), read, first_level, data)
+    def prefetch(self, *, once: bool = False) -> None:
+        """Ask for this cache line to be brought near, to be read only `once` or not. Any address is allowed."""
+        read, locality, data = _I32(0), _I32(0 if once and _CAN_STREAM else 3), _I32(1)
+        call(self._builder, "llvm.prefetch.p0", ir.VoidType(), self.at(0, ir.IntType(8)), read, locality, data)
 
 
 @contextmanager

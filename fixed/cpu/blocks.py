@@ -18,7 +18,7 @@ class Fetcher:
 
     def step(self) -> None:
         with loop(self._lines):
-            (self._start + self._offset.value).prefetch()
+            (self._start + self._offset.value).prefetch(once=True)
             self._offset.value = self._offset.value + LINE_BYTES
 
 
