@@ -329,6 +329,11 @@ def _maximise(
         if promised < _CONVERGED or (gain < _CONVERGED + 1e-4 * best and damping < 1e-4):
             break
 
+    for i in problem.places[0, DARK : SHARE + 1]:
+        # Flat light that rests at its least is not known to be so: it may be more, by about one over the cost's slope.
+        if not free[i] and low[i] < high[i] and information[i, i] > 1e-30:
+            free[i] = True
+            information[i, i] += gradient[i] ** 2 / 2
     factorise(information, free, 0.0, factors)
     covariance[:] = 0.0
     for i in range(size):
