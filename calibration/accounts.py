@@ -29,6 +29,7 @@ _FIRST_TILES, _FINE_TILES = (64, 512), (4096, 4096)
 _SAMPLE_COUNTS, _SAMPLE_PIXELS = 2e6, (8192, 1 << 19)
 _WIDE_GATE = 0.2  # of the window. Only such a gate's own fall shows its width.
 _RATHER_SCATTER = 1.3
+_MISS = 1.2  # times the cost of noise alone
 _HOPELESS = 4  # An account that starts at this many times the best one's cost is not followed up.
 
 
@@ -42,6 +43,14 @@ class Account(NamedTuple):
     @property
     def has_fields(self) -> bool:
         return any(field.varies for field in (self.away.dark, self.away.shift, self.away.gate, self.away.scatter))
+
+    @property
+    def misses(self) -> bool:
+        return self.away.cost > _MISS * self.away.expected_cost
+
+    @property
+    def scatter(self) -> float:
+        return float(self.answers.best.instrument[0, SCATTER] + self.away.scatter.values.mean())
 
     @property
     def unresolved(self) -> bool:
@@ -110,10 +119,10 @@ class Tiled:
                     self.refine(self._joined(dataclasses.replace(scattering.away, scatter=none), scattering), SHIFT)
                 )
             best = min(best, *others, key=lambda account: account.away.cost)
-        if self.given.irf is None or not (best.unresolved or best.away.cost > 1.2 * best.away.expected_cost):
+        if self.given.irf is None:
             return best
-        both = self.refine(self.refine(self.refine(scattering, SHIFT, SCATTER), SHIFT, SCATTER), SCATTER)
-        both = self.refine(both, SCATTER)  # Its cost so far is that of the tiles before the last joint fit.
+        both = self.refine(best, SHIFT, SCATTER)
         # With a measured IRF, light that is too prompt to resolve is scatter, unless that fits far worse.
-        cost = best.away.cost * (_RATHER_SCATTER if best.unresolved else 1) - 2 * PARAMETER_COST
-        return both if both.away.scatter.varies and both.away.cost < cost else best
+        rather = best.unresolved and both.scatter > best.scatter
+        cost = best.away.cost * (_RATHER_SCATTER if rather else 1) - 2 * PARAMETER_COST - len(self.tiling)
+        return both if both.away.cost < cost else best

@@ -61,7 +61,7 @@ def refine(look: FirstLook) -> Calibration:
     account = Account(Departures.none(found.cube), whole.irfs, Answers([whole.fits], [0]))
     tiles = Tiled.of(given, found, whole, axis, account, fine=False)
     account = tiles.refine(account, SHIFT)
-    if len(tiles.tiling) > 1 and (account.away.shift.varies or account.unresolved):
+    if len(tiles.tiling) > 1 and (account.away.shift.varies or account.unresolved or (given.irf and account.misses)):
         account = tiles.shift_or_scatter(account)
     if account.has_fields:
         tiles = Tiled.of(given, found, whole, axis, account, fine=True)

@@ -13,7 +13,7 @@ from flimfpga.calibration.components import Answers, again, explain, lifetimes, 
 from flimfpga.calibration.fields import kept
 from flimfpga.calibration.given import Given
 from flimfpga.calibration.irfs import Irfs
-from flimfpga.calibration.likelihood import DARK, SHARE
+from flimfpga.calibration.likelihood import DARK, LOG_SIGMA, SHARE, SHIFT
 from flimfpga.calibration.model import Fits, Sums, fit
 from flimfpga.calibration.sample import Sample
 from flimfpga.calibration.tiles import Departures, is_dim
@@ -25,6 +25,7 @@ _MOST_SUMS, _LEAST_SHARE = 12, 0.02  # Sums with less of both the light and the 
 _OTHER_LIFETIME = 1.8  # A tile is of another kind where its lifetime differs by this factor, which noise does not give.
 _LITTLE_SCATTER, _SCATTERING_WEIGHT = 0.005, 0.01
 _SAME_LIGHT = 0.005
+_HELD = 0.01  # of the pulse's width: the sigma of a width or a shift that the tiles have settled
 _MOST_COMPONENTS = 4
 # Where all pixels are equally bright, flat light is taken to follow the light up to this share, and to be dark beyond.
 _FOLLOWING_SHARE = 0.1
@@ -64,6 +65,12 @@ def _sums(sample: Sample, irfs: Irfs, before: Fits, away: Departures, tau_ns: fl
 def fit_jointly(sample: Sample, irfs: Irfs, whole: Whole, before: Fits, away: Departures, given: Given) -> Answers:
     """`irfs` have the departures of the shift and the gate. The search starts from the fit that came `before`."""
     axis, instrument, belief = sample.axis, before.instrument[0], whole.belief
+    if away.usual is not None:  # Sums with little scatter cannot tell it from a shift and a width.
+        instrument = away.usual
+        belief = belief.but(LOG_SIGMA, value=instrument[LOG_SIGMA], sigma=_HELD)
+        if away.scatter.varies:
+            belief = belief.but(SHIFT, value=instrument[SHIFT], sigma=_HELD * irfs.edge_ns)
+        belief = dataclasses.replace(belief, shortest_ns=before.sums.limits_ns[0])
     tau_ns = float(lifetimes(before.light.ravel(), before.taus_ns.ravel()).tau_int_ns)
     sums, known_dark, varied = _sums(sample, irfs, before, away, tau_ns)
 

@@ -54,6 +54,9 @@ class Belief:
             arrays[name][..., parameter] = new
         return Belief(**vars(self) | arrays)
 
+    def __getitem__(self, problems: np.ndarray) -> "Belief":
+        return Belief(**{name: x[problems] if np.ndim(x) > 1 else x for name, x in vars(self).items()})
+
     def holding(self, *parameters: int) -> "Belief":
         sigma = self.sigma.copy()
         sigma[..., parameters] = 0

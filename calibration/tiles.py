@@ -14,14 +14,14 @@ import numpy as np
 
 from flimfpga.calibration.axis import compact
 from flimfpga.calibration.components import lifetimes, strong_components
-from flimfpga.calibration.cube import Cube
+from flimfpga.calibration.cube import Cube, for_each
 from flimfpga.calibration.fields import Field, Tiling, departures
 from flimfpga.calibration.hot import Meters
 from flimfpga.calibration.irfs import Irfs
-from flimfpga.calibration.likelihood import DARK, GATE, INSTRUMENT, SCATTER, SHARE, SHIFT
+from flimfpga.calibration.likelihood import DARK, GATE, INSTRUMENT, LOG_SIGMA, SCATTER, SHARE, SHIFT
 from flimfpga.calibration.model import Belief, Fits, Sums, fit
 from flimfpga.calibration.sample import Sample
-from flimfpga.common.small import quantile
+from flimfpga.common.small import median, quantile
 
 _DIM = 0.5  # of the mean brightness
 _PLAIN_COUNTS = 200  # From here, noise alone makes no pixel dim, so its own light may sort it.
@@ -30,6 +30,7 @@ _TAU_SIGMA = 0.6  # of the log of a tile's lifetimes about the sample's
 _SCATTER_SIGMA, _SHIFT_EDGES, _GATE_SHARE = 0.5, 4.0, 0.1
 # What an imperfect set of components leaves in a tile's fit: in edges of the pulse, and as shares of the light.
 _LEAST_SHIFT, _LEAST_SCATTER, _LEAST_FLAT = 0.04, 0.002, 0.003
+_MUCH_SCATTER, _WIDTH_SIGMA = 0.1, 0.1
 _NEGATIVE_LIGHT = 0.1  # A component that a tile lacks may go this far below 0, so that noise moves it both ways.
 _SUSPECT_SIGMAS = 2.5
 _LIFETIME_ODDS = 4.0  # In deviance: a tile that a further component explains nearly as well says nothing of the fields.
@@ -45,6 +46,7 @@ class Departures:
     Attributes:
         weight: Of each tile in the joint fit.
         tau_ns: Each tile's mean lifetime.
+        usual: The parameters that they depart from, where only the tiles can tell them: with both shift and scatter.
         cost: Of this account of the tiles, as a deviance. Noise alone would keep it under `expected_cost`.
     """
 
@@ -54,6 +56,7 @@ class Departures:
     scatter: Field
     weight: Field
     tau_ns: Field
+    usual: np.ndarray | None = None
     cost: float = 0.0
     expected_cost: float = 0.0
 
@@ -115,7 +118,7 @@ def _fit_each(
     usual[SHIFT] = 0
     flat = dark_bins * (usual[DARK] + before.dark.at(sample.index))
     light, (cells, each) = (sample.total - flat) / (1 + usual[SHARE]), compact(2 * positions + is_dim(sample, flat))
-    known = 0.0 if SCATTER in free else before.scatter.at(sample.index)
+    known = 0.0 if free & {SCATTER, SHIFT} else before.scatter.at(sample.index)
     sums = sample.sums(irfs, each * tile + cells, (count, each), light, scatter=known)
     # The level so far may be far too high for a tile, which then seems to have no light.
     sums = dataclasses.replace(
@@ -129,14 +132,44 @@ def _fit_each(
     belief = belief.but(GATE, low=usual[GATE] / 2, high=1.5 * usual[GATE])
     # Doubt of a long lifetime that the sample has shown would add up, over its tiles, to a false dark level.
     belief = dataclasses.replace(belief, least_light=-_NEGATIVE_LIGHT, likely_ns=taus_ns.max() * math.exp(_TAU_SIGMA))
-    if SCATTER in free and taus_ns.max() > shortest_ns:  # Anything shorter may be the scatter.
-        taus_ns, shares = taus_ns[taus_ns > shortest_ns], shares[taus_ns > shortest_ns]
+    if SCATTER in free and taus_ns.max() > shortest_ns:  # Anything shorter may be the scatter, or hide a slower part.
+        taus_ns = np.where(taus_ns > shortest_ns, taus_ns, 1.5 * shortest_ns)
         belief = dataclasses.replace(belief, shortest_ns=shortest_ns)
     start, pixels = np.tile(usual, (count, 1)), np.maximum(sums.pixels.sum(1), 1)
     start[:, DARK] = (sums.counts.sum(-1) - sums.light * (1 + usual[SHARE])).sum(1) / dark_bins / pixels
     if SHIFT in free:
-        start[:, SHIFT] = np.bincount(tile, np.broadcast_to(before.shift.at(sample.index), len(tile)), count) / pixels
+        start[:, SHIFT] = np.bincount(tile, for_each(before.shift.at(sample.index), len(tile)), count) / pixels
+        if before.scatter.varies:  # It must move with the pulse, so it is no known curve.
+            start[:, SCATTER] += np.bincount(tile, before.scatter.at(sample.index), count) / pixels
+            belief = belief if SCATTER in free else belief.but(SCATTER, value=start[:, SCATTER])
     return fit(sums, belief, taus_ns, shares, start=start, tau_sigma=_TAU_SIGMA), (taus_ns, shares)
+
+
+def _with_both(first: Fits, components: tuple, irfs: Irfs) -> Fits:
+    """Tiles with both a shift and scatter. Their `first` fit will have taken scatter for an earlier, narrower pulse.
+
+    A search does not cross from there, so this one starts late, with the width that `irfs` were measured with.
+    """
+    sums, belief = first.sums, first.belief.but(SCATTER, value=0.0, low=0.0)
+    late, none = first.instrument.copy(), first.instrument.copy()
+    late[:, SHIFT] += irfs.edge_ns
+    late[:, SCATTER], late[:, LOG_SIGMA] = _MUCH_SCATTER, irfs.pulse[LOG_SIGMA]
+
+    def fitted(belief: Belief, start: np.ndarray) -> Fits:
+        return fit(sums, belief, *components, start=start, tau_sigma=_TAU_SIGMA)
+
+    found = fitted(belief.but(LOG_SIGMA, value=irfs.pulse[LOG_SIGMA], sigma=_WIDTH_SIGMA), late)
+    weights = 1 / (found.variance[:, LOG_SIGMA] + (_WIDTH_SIGMA / 10) ** 2) / np.maximum(found.cost / found.freedom, 1)
+    # The median, since a step of timing within a tile widens its pulse.
+    width = np.quantile(found.instrument[:, LOG_SIGMA], 0.5, weights=weights, method="inverted_cdf")
+    belief = belief.but(LOG_SIGMA, value=width)
+    found = fitted(belief, found.instrument)
+    # A little scatter is just a shift, so a tile that shows none is not to wander between the two.
+    none[:, SCATTER] = 0
+    plain = fitted(belief.but(SCATTER, sigma=_LEAST_SCATTER), none)
+    shows = plain.cost > found.cost + _LIFETIME_ODDS
+    belief = belief.but(SCATTER, sigma=np.where(shows, _SCATTER_SIGMA, _LEAST_SCATTER), low=-np.inf)
+    return fitted(belief, np.where(shows[:, None], found.instrument, plain.instrument))
 
 
 def _weights(own: Fits, excess: np.ndarray, dark: Field) -> np.ndarray:
@@ -156,11 +189,13 @@ def fit_tiles(sample: Sample, tiling: Tiling, irfs: Irfs, fits: Fits, before: De
     The others stay as they were `before`. `fits` is of the whole sample, with `irfs`.
     """
     own, components = _fit_each(sample, tiling, irfs, fits, before, free)
+    if both := free >= {SHIFT, SCATTER}:
+        own = _with_both(own, components, irfs)
     sums, cost, expected = own.sums, own.cost.copy(), own.freedom + 3 * np.sqrt(2 * own.freedom)
     away, variance = own.instrument - own.belief.value, own.variance * np.maximum(cost / expected, 1)[:, None]
     precision = np.where((variance > 0) & (sums.pixels.sum(1, keepdims=True) > 0), 1 / np.maximum(variance, 1e-300), 0)
     if len(suspects := np.flatnonzero((away**2 * precision).max(1) > _SUSPECT_SIGMAS**2)):
-        other = _with_another(sums[suspects], own.belief, *components)
+        other = _with_another(sums[suspects], own.belief[suspects], *components)
         # A camera's offset is in doubt from the start, so no lifetime takes precedence over it.
         precision[suspects[other < cost[suspects] + _LIFETIME_ODDS]] *= (
             np.arange(INSTRUMENT) == DARK
@@ -182,15 +217,28 @@ def fit_tiles(sample: Sample, tiling: Tiling, irfs: Irfs, fits: Fits, before: De
     least = {SHIFT: _LEAST_SHIFT * irfs.edge_ns, GATE: 2 * _LEAST_SHIFT * irfs.edge_ns, SCATTER: _LEAST_SCATTER}
     found = {SHIFT: (before.shift, 0.0), GATE: (before.gate, 0.0), SCATTER: (before.scatter, 0.0)}
     found |= {parameter: smoothed(parameter, least[parameter]) for parameter in free}
-    scatter = found[SCATTER][0]
+    weights = _weights(own, np.maximum(cost - expected, 0), dark).reshape(tiling.tiles)
+    shift, scatter = found[SHIFT][0], found[SCATTER][0]
+    if SCATTER in free and before.usual is not None:  # Its level was found together with the shift's.
+        scatter += median(before.scatter.at(sample.index) - scatter.at(sample.index))
+    elif SCATTER in free:  # The field is what tiles have beyond the least. A tile that its fit misses may have any.
+        sound = weights >= median(weights) / 2
+        scatter += -quantile(np.broadcast_to(scatter.values, tiling.tiles)[sound], 0.05)
+    usual = None if before.usual is None else fits.instrument[0]
+    if both:
+        usual = own.belief.value.copy()
+        for parameter, field in (SHIFT, shift), (SCATTER, scatter):
+            usual[parameter] += median(away[:, parameter].reshape(tiling.tiles) - field.values)
+        usual[SHIFT] += fits.instrument[0, SHIFT]
     tau_ns = lifetimes(own.light.reshape(len(tiling), -1).clip(0), own.taus_ns.reshape(len(tiling), -1)).tau_int_ns
     return Departures(
         dark=dark,
-        shift=found[SHIFT][0],
+        shift=shift,
         gate=found[GATE][0],
-        scatter=(scatter + -quantile(scatter.values, 0.05)).at_least(0),
-        weight=Field(tiling, _weights(own, np.maximum(cost - expected, 0), dark).reshape(tiling.tiles)),
+        scatter=scatter.at_least(0),
+        weight=Field(tiling, weights),
         tau_ns=Field(tiling, tau_ns.reshape(tiling.tiles)),
+        usual=usual,
         cost=float(cost.sum()) + sum(each for _, each in found.values()),
         expected_cost=float(own.freedom.sum() + 4 * np.sqrt(2 * own.freedom.sum())),
     )

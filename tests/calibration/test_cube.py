@@ -58,3 +58,12 @@ def test_the_sums_do_not_depend_on_how_the_counts_lie_in_memory(layout, index):
     quick, other = Cube(counts=counts), Cube(counts=LAYOUTS[layout](counts))
     assert (quick.quick, other.quick) == (True, False)
     assert np.array_equal(other.sums(index, table), quick.sums(index, table))
+
+
+def test_an_even_sample_is_the_golden_sequence_in_order():
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        run, runs = rng.choice([1, 8]), rng.integers(10, 5000)
+        count = rng.integers(1, runs // 2)
+        chosen = np.unique((np.arange(count) * ((5**0.5 - 1) / 2) % 1 * runs).astype(int))
+        assert np.array_equal(evenly(runs * run, count * run, run), np.add.outer(chosen * run, range(run)).ravel())

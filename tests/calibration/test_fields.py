@@ -51,6 +51,20 @@ def test_a_trouble_of_timing_is_taken_off_a_mixture(name):
     assert maps.summary["regions"][0]["tau_amp_ns"] == pytest.approx(truth[0][0], rel=0.05)
 
 
+@pytest.mark.parametrize("where", [STEP, 1 - STEP, RAMP, 1.0], ids=["right", "left", "rising", "all over"])
+def test_scatter_and_a_skew_are_told_apart(where):
+    """Either, taken for the other, leaves a false short component that halves tau_amp."""
+    rng, worst = np.random.default_rng(1), []
+    for seed in range(5):
+        scope, skew_ns = Scope(seed), rng.choice([-1, 1]) * rng.uniform(0.05, 0.3) * RAMP.round(1)
+        decay = rng.uniform((1.5, 0.35, 0), (3.5, 0.7, 0.7))
+        curves, truth = scope.columns(*decay, skew_ns - skew_ns.min(), rng.uniform(0.03, 0.15) * where)
+        maps = scope.fit(scope.image(curves))
+        worst.append(max(abs(errors(maps, truth, edge)[0]) for edge in EDGES))
+    assert np.median(worst) < 0.04
+    assert max(worst) < 0.15
+
+
 def test_a_true_gradient_survives_a_skew_and_stray_light_along_it():
     scope = Scope()
     curves, truth = scope.columns(long_ns=1 + 2 * RAMP, shift_ns=0.2 * RAMP.round(1))
