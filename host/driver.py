@@ -18,32 +18,28 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from flimfpga.common.errors import InputError
-from flimfpga.firmware.interface.design import Design
 from flimfpga.firmware.interface.frames import Frame, FrameError, frame_bytes, unpack_frame
 from flimfpga.firmware.interface.inputs.gates import Camera
 from flimfpga.firmware.interface.inputs.memory import Sensor
 from flimfpga.firmware.interface.inputs.photons import Scanner
 from flimfpga.firmware.interface.pooling import obstacle
-from flimfpga.firmware.interface.registers import REGISTERS, WORD_BYTES, Kind
 from flimfpga.firmware.interface.setup import Setup, configure, configure_capture
 from flimfpga.fixed import reference
 from flimfpga.fixed.front_end import FrontEnd
 from flimfpga.fixed.model import Model
 from flimfpga.fixed.pixels import Pixels, Results, expect_shape, expect_within
-from flimfpga.fixed.probes import probe, probe_frame
+from flimfpga.host.control import STALL_S, Control
 from flimfpga.host.pooling import pool_then
+from flimfpga.host.self_test import awkward_cases, expect_same
 from flimfpga.host.transport import BoardError, LinkError, Transport
 from flimfpga.physics.simulator import WORD_MAX
 
 ATTEMPTS = 4
-STALL_S = 10.0
 CAMERA_TIMEOUT_S = 300.0
 _CHUNK_PIXELS = 16_384  # The host's pixels go in frames of about this many, so that a fault costs little.
 _CHUNKS_IN_FLIGHT = 2
 _CHUNK_WORDS = 1 << 20  # of a tagger's records, which every link can take at once
 _MALFORMED_LIMIT = 4
-_TEST_FRAME = 14, 16  # which has room for every tap of the pooling
-_COUNTERS = [name for name, register in REGISTERS.items() if register.kind is Kind.COUNTER]
 _log = logging.getLogger(__name__)
 T = TypeVar("T")
 
@@ -84,11 +80,11 @@ class Driver:
     ) -> None:
         self.transport, self.camera_timeout_s = transport, camera_timeout_s
         self.lost = self.recoveries = self._label = self._next = self._seen = 0
-        self._running, self._cancelled = False, threading.Event()
+        self._control, self._cancelled = Control(transport), threading.Event()
         self._job: _Job | None = None
         self._setup: Setup | None = None
         try:
-            self.design = self._identify(design_id)
+            self.design = self._control.identify(design_id)
         except BaseException:
             transport.close()
             raise
@@ -114,8 +110,7 @@ class Driver:
 
     def counters(self) -> dict[str, int]:
         """The board's counters, which count from its latest load."""
-        values = self.transport.read(REGISTERS[_COUNTERS[0]].address, len(_COUNTERS))
-        return dict(zip(_COUNTERS, values.tolist(), strict=True))
+        return self._control.counters()
 
     def load(
         self,
@@ -194,21 +189,9 @@ class Driver:
 
     def self_test(self, model: Model) -> None:
         """Refuse a board that differs from the reference in any bit, on awkward pixels in every lane and both pages."""
-        cases = [probe(model, 2 * self.design.lanes + 33)[:2]]
-        if obstacle(self.design, model.windows, _TEST_FRAME, own_contexts=False) is None:
-            cases.append(probe_frame(model, _TEST_FRAME))
-        for front_end, pixels in cases:
+        for front_end, pixels in awkward_cases(self.design, model):
             self.load(model, front_end, host_pools=False, **pixels.description)
-            self._compare(self.process(pixels.words), reference.run(model, front_end, pixels))
-
-    def _compare(self, found: Results, expected: Results) -> None:
-        pairs = zip(vars(found).values(), vars(expected).values(), strict=True)
-        wrong = np.flatnonzero(np.column_stack([ours != theirs for ours, theirs in pairs]).any(1))
-        if len(wrong):
-            raise BoardError(
-                f"{self.transport.name} failed its self-test: {len(wrong)} of {len(found)} pixels differ from the "
-                f"reference, from pixel {wrong[0]}; check that its bitstream met timing, and its power supply"
-            )
+            expect_same(self.transport.name, self.process(pixels.words), reference.run(model, front_end, pixels))
 
     def capture(self, camera: Camera) -> np.ndarray:
         """The camera's next whole frame, raw, as uint16 (gates, pixels). The board needs a `load` afterwards."""
@@ -216,7 +199,7 @@ class Driver:
         def step() -> np.ndarray:
             memory, deadline = self._loaded.memory, time.monotonic() + self.camera_timeout_s
             assert memory is not None
-            while not self._read("frames_stored"):
+            while not self._control.read("frames_stored"):
                 self._check_camera(self._check(), camera, deadline)
                 self.transport.receive(frame_bytes(camera.pixels, camera.words))
             self._stop()
@@ -292,15 +275,6 @@ class Driver:
                 self._setup = None
                 raise
 
-    def _identify(self, design_id: int | None) -> Design:
-        self.transport.reset()
-        design = Design.read(lambda address: int(self.transport.read(address, 1)[0]))
-        if design_id not in (None, design.id):
-            raise InputError(
-                f"{self.transport.name} has design ID {design.id:#010x}, not {design_id:#010x}; load that bitstream"
-            )
-        return design
-
     def _start(self) -> None:
         job = self._job
         assert job is not None
@@ -308,43 +282,22 @@ class Driver:
         setup = job.setup(0, self._label)
         with contextlib.suppress(LinkError):
             self._stop()
-        self._identify(self.design.id)
-        self._wait_for_memory()
+        self._control.identify(self.design.id)
+        self._control.wait_for_memory()
         if setup.memory is not None and (address := self.transport.reserve(setup.memory.end)):
             setup = job.setup(address, self._label)
-        if setup.memory is not None and setup.record.carried_beats:
-            self.transport.write_memory(setup.memory.headers, setup.header_words)
-        writes = setup.writes[setup.writes[:, 0].argsort()]
-        for burst in np.split(writes, np.flatnonzero(np.diff(writes[:, 0]) != WORD_BYTES) + 1):
-            self.transport.write(int(burst[0, 0]), burst[:, 1])
-        self._running = True
-        self._write("run", 1)
+        self._control.start(setup)
         self._setup = setup
 
     def _stop(self) -> None:
-        """Let the memory port finish: a reset in the middle of a burst can hang the bus that it shares."""
-        running, self._running, self._setup = self._running, False, None
-        if running:
-            self._write("run", 0)
-            self._wait_for_memory()
-
-    def _wait_for_memory(self) -> None:
-        deadline = time.monotonic() + STALL_S
-        while self._read("memory_busy"):
-            if time.monotonic() > deadline:
-                raise LinkError(f"the memory of {self.transport.name} has not answered for {STALL_S:g} s")
-
-    def _read(self, register: str) -> int:
-        return int(self.transport.read(REGISTERS[register].address, 1)[0])
-
-    def _write(self, register: str, value: int) -> None:
-        self.transport.write(REGISTERS[register].address, np.array([value], np.uint32))
+        self._setup = None
+        self._control.stop()
 
     def _check(self) -> dict[str, int]:
         if self._cancelled.is_set():
             raise CancelledError("the acquisition was stopped")
         counters = self.counters()
-        if not self._read("run"):
+        if not self._control.read("run"):
             raise LinkError(f"{self.transport.name} has restarted")
         self._seen = counters["frames_seen"]
         return counters
