@@ -1,6 +1,5 @@
 """Joins each pixel's codes with its note, judges it as `FrontEnd.judge` does, and sends result frames."""
 
-import zlib
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from flimfpga.firmware.gateware.pipeline import Queue, delay
+from flimfpga.firmware.gateware.pipeline import CRC_START, Queue, delay, next_crc
 from flimfpga.firmware.gateware.ports import CODES, NOTE, SETTINGS, axi_stream
 from flimfpga.firmware.interface.frames import MAGIC, RECORD, TRAILER, Fault
 from flimfpga.fixed.pixels import ABSENT, VERSION_1_OUTPUTS, Flag, Output
@@ -18,15 +17,6 @@ ORIGIN = data.StructLayout({"number": 32, "memory_fault": 1})
 TALLY_WORD = data.StructLayout({"word": 32, "last": 1})
 
 _RECORD_WORDS, _TRAILER_WORDS = RECORD.itemsize // 4, TRAILER.itemsize // 4
-_ONES = 0xFFFF_FFFF
-
-
-def _next_crc(crc: Value, word: Value) -> Value:
-    """The CRC register after a word. It is linear in their XOR, so zlib itself gives the matrix."""
-    columns = [zlib.crc32((1 << bit).to_bytes(4, "little"), _ONES) ^ _ONES for bit in range(32)]
-    rows = [sum((column >> row & 1) << bit for bit, column in enumerate(columns)) for row in range(32)]
-    mixed = crc ^ word
-    return Cat((mixed & row).xor() for row in rows)
 
 
 def _pack(layout: np.dtype, **fields: Value | int) -> Value:
@@ -112,9 +102,9 @@ class Framer(wiring.Component):
         word = delay(m, Mux(delay(m, tallying), delay(m, tally.word), of_frame))
 
         valid, is_checksum = delay(m, step | tallied, 2, cleared=True), delay(m, self.frame_sent, 2)
-        crc = Signal(32, init=_ONES)
+        crc = Signal(32, init=CRC_START)
         with m.If(valid):
-            m.d.sync += crc.eq(Mux(is_checksum, _ONES, _next_crc(crc, word)))
+            m.d.sync += crc.eq(Mux(is_checksum, CRC_START, next_crc(crc, word)))
         m.d.comb += [
             queue.put.eq(valid),
             queue.entry.word.eq(Mux(is_checksum, ~crc, word)),

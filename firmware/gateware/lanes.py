@@ -133,7 +133,7 @@ class Group(wiring.Component):
             )
             for block in range(blocks)
         ]
-        table = ram(m, WORD.bits, TABLE_ENTRIES)
+        table = ram(m, WORD.bits, TABLE_ENTRIES, apart=True)
         unloaded = self.unloaded_in
         for team in range(2):
             entry = Signal(WORD.bits, reset_less=True)

@@ -5,6 +5,7 @@ under way to land. So no ready signal has to reach thousands of flip-flops withi
 """
 
 import itertools
+import zlib
 from typing import Any, cast
 
 from amaranth.hdl import Cat, Const, Module, Mux, ShapeLike, Signal, Value
@@ -14,6 +15,7 @@ from amaranth.lib.wiring import In, Out
 
 from flimfpga.firmware.gateware.naming import name_from_caller
 
+CRC_START = 0xFFFF_FFFF
 _FRONT_ENTRIES = 16
 # Synthesis makes three or more registers in a row a shift-register LUT. Flip-flops are the more plentiful.
 SHORT_DELAY, KEEP = 8, {"keep": 1}
@@ -75,14 +77,27 @@ def top_bit(value: Value) -> Value:
     return Cat(Mux(upper.any(), top_bit(upper), top_bit(lower))[: (half - 1).bit_length()], upper.any())
 
 
+def next_crc(crc: Value, word: Value) -> Value:
+    """The register of a CRC-32 after a word. It is linear in their XOR, so zlib itself gives the matrix."""
+    columns = [zlib.crc32((1 << bit).to_bytes(4, "little"), CRC_START) ^ CRC_START for bit in range(32)]
+    rows = [sum((column >> row & 1) << bit for bit, column in enumerate(columns)) for row in range(32)]
+    mixed = crc ^ word
+    return Cat((mixed & row).xor() for row in rows)
+
+
 def mirrored(address: Value, flip: Value) -> Value:
     """Two pages share a memory by growing from its two ends, so one alone can be nearly as large as all of it."""
     return address ^ flip.replicate(len(address))
 
 
-def ram(m: Module, shape: ShapeLike, depth: int, *, in_luts: bool = False) -> Memory:
-    """A memory. Wide, shallow ones go `in_luts`, where synthesis would spend several block RAMs on each."""
-    memory = Memory(shape=shape, depth=depth, init=[], attrs={"ram_style": "distributed"} if in_luts else {})
+def ram(m: Module, shape: ShapeLike, depth: int, *, in_luts: bool = False, apart: bool = False) -> Memory:
+    """A memory. Wide, shallow ones go `in_luts`, where synthesis would spend several block RAMs on each.
+
+    `apart` promises that nothing uses an entry that was read in the cycle of its write. Without that promise, an ECP5's
+    slow block RAM is followed by logic that returns the old entry.
+    """
+    attrs: dict[str, Any] = {"ram_style": "distributed"} if in_luts else {"no_rw_check": 1} if apart else {}
+    memory = Memory(shape=shape, depth=depth, init=[], attrs=attrs)
     name = name_from_caller("memory")
     names = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
     m.submodules[next(free for free in names if not hasattr(m.submodules, free))] = memory
@@ -119,7 +134,7 @@ class Queue(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        memory = ram(m, self._shape, 1 << self._bits, in_luts=self._in_luts)
+        memory = ram(m, self._shape, 1 << self._bits, in_luts=self._in_luts, apart=True)
         head, tail, level = Signal(self._bits), Signal(self._bits), Signal(self._bits + 1)
         holds = Signal()
         write(m, memory, self.put, tail, self.entry)

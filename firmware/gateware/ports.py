@@ -57,7 +57,7 @@ def loaded_table(
     bits = (banks - 1).bit_length()
     place, value, found = delay(m, index[bits:]), delay(m, load.value[: Shape.cast(shape).width]), []
     for bank in range(banks):
-        table = ram(m, shape, depth, in_luts=in_luts)
+        table = ram(m, shape, depth, in_luts=in_luts, apart=True)
         writes = delay(m, loading & (index[:bits] == bank) & (index[bits:] < depth))
         write(m, table, writes, place, value)
         found.append(delay(m, read(m, table, row)))

@@ -82,7 +82,7 @@ class RunningSums(wiring.Component):
             word = Mux(self.valid, self.raw.words[port], later[port + half])
             wanted = Mux(word[len(entry) :].any(), PILE_UP_ENTRIES - 1, word[: len(entry)])
             if port % 2 == 0:
-                pile_up = ram(m, WORD.bits, PILE_UP_ENTRIES)
+                pile_up = ram(m, WORD.bits, PILE_UP_ENTRIES, apart=True)
                 address = delay(m, Mux(loading, entry, wanted))
                 write(m, pile_up, writes, address, value)
             else:

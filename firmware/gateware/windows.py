@@ -92,7 +92,7 @@ class Windows(wiring.Component):
         """The running sums at `columns`, which come two cycles after a step, and whether the ring has room."""
         width, settings = self._design.width, self.settings
         depth, column_bits = 2 * self._design.columns // width, (width - 1).bit_length()
-        rows = ram(m, sums_row(width), depth, in_luts=depth <= _LUT_ROWS)
+        rows = ram(m, sums_row(width), depth, in_luts=depth <= _LUT_ROWS, apart=True)
         head, tail = Signal(range(2 * depth)), Signal(range(2 * depth))
         beats = delay(m, (settings.record_beats - settings.header_beats)[: len(head)])
         write(m, rows, running.has_row, tail, running.row)

@@ -31,7 +31,7 @@ class PacketQueue(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        memory = ram(m, WORD, self.depth)
+        memory = ram(m, WORD, self.depth, apart=True)
         written, committed, taken = (Signal(range(2 * self.depth)) for _ in range(3))
         write(m, memory, self.sink.valid, written, self.sink.payload)
         with m.If(self.discard):
@@ -75,7 +75,7 @@ class Outbox(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        memory, taking = ram(m, 32, self.depth), self.sink.valid & self.sink.ready
+        memory, taking = ram(m, 32, self.depth, apart=True), self.sink.valid & self.sink.ready
         oldest, held = Signal(32), Signal(range(self.depth + 1))
         write(m, memory, taking, self.produced, self.sink.payload)
         # `ready` lags by two cycles, so it falls a little before the memory is full.
