@@ -30,11 +30,12 @@ def _step(name: str, program: str, arguments: str, *leaves: str) -> Step:
 
 _STEPS = (
     _step("synthesis", "yosys", "-s synthesis.ys", "netlist.json"),
+    # The default router stalls on this design, ripping arcs up without end.
     _step(
         "routing",
         "nextpnr-ecp5",
         "--um5g-85k --package CABGA554 --speed 8 --json netlist.json --lpf pins.lpf --placer static --seed 1 "
-        "--timing-allow-fail --textcfg routed.config --report report.json",
+        "--router router2 --timing-allow-fail --textcfg routed.config --report report.json",
         "routed.config",
         "report.json",
     ),
@@ -79,7 +80,7 @@ BOARD = Board(
     cores=("rtl",),
     # Pooling's rows alone would fill the part's block RAM, so the host pools.
     design=dataclasses.replace(FULL_SIZE, lanes=64, width=4, input=Input.PIXELS, row_pixels=0),
-    clock_mhz=120,
+    clock_mhz=100,
     dsps=156,
     memory_bytes_a_second=0,
     link=Link("gigabit Ethernet, simulated", _payload_rate(28), _payload_rate(32), duplex=True),
