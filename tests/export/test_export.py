@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import os
 import re
@@ -10,7 +11,9 @@ import numpy as np
 import pytest
 
 import flimfpga
+from flimfpga.acquisition.scans import Scan
 from flimfpga.cli import main
+from flimfpga.file_fit import Recipe
 from flimfpga.firmware.boards.build import load_board, make_target
 from flimfpga.firmware.boards.project import SHELL_FILE, Project, write_record
 from flimfpga.firmware.export.folder import FILES
@@ -20,6 +23,8 @@ from flimfpga.fitting.plan import make_plan
 from flimfpga.fixed import reference
 from flimfpga.physics.phantom import Phantom
 from flimfpga.sim.board import SMALL, Board
+from tests.acquisition.test_inputs import BITS, PHOTONS, write_scan
+from tests.acquisition.test_inputs import SHAPE as SCAN_SHAPE
 
 pytestmark = pytest.mark.needs("cc", "make")
 MODEL, ADDRESS, SHAPE = "iccd176-mixer", 0x3000, (12, 16)
@@ -137,6 +142,35 @@ def test_the_c_alone_drives_the_simulated_board_to_the_references_integers(measu
     assert found == [expected, expected]
     mean_ns = np.nanmean(plan.maps(expected).tau_int_ns, dtype=float)
     assert said.count(f"mean tau_int {mean_ns:.4f} ns") == 2
+
+
+@pytest.mark.needs("verilator")
+def test_the_c_drives_the_input_for_one_bit_frames(tmp_path):
+    phantom = Phantom("spad16", SHAPE, photons=500)
+    counts, frames = phantom.record(), phantom.instrument.binary_frames
+    np.save(tmp_path / "data.npy", counts)
+    options = {"instrument": "spad16", "irf": phantom.irf()}
+    record = flimfpga.export(tmp_path / "data.npy", tmp_path / "out", project=as_project(tmp_path, BITS), **options)
+    images = counts.reshape(-1, counts.shape[-1]).T
+    _, (sent, sensed) = drive(tmp_path / "out", BITS, lambda board: board.send_gates(images, binary_frames=frames))
+    plan = dataclasses.replace(make_plan(counts, raw=True, **options), pools=False)
+    assert sent == sensed == reference.run(plan.model, plan.front_end, plan.frame(counts)[0])
+    assert any("the board cannot pool" in note for note in record["notes"])
+
+
+@pytest.mark.needs("verilator")
+def test_the_c_drives_the_input_for_photons(tmp_path):
+    path = write_scan(tmp_path / "scan.ptu", Phantom("tcspc256", SCAN_SHAPE, photons=60).record()[None])
+    assert main(["export", *map(str, [path, "--project", as_project(tmp_path, PHOTONS), "-o", tmp_path / "out"])]) == 0
+    records = Scan.read(path, Recipe()).scanner.records(flimfpga.read(path).counts, np.random.default_rng(0))
+
+    def expose(board):
+        board.clock_sensor(0.3)
+        board.send("s_photons_t", data=records)
+
+    said, (sent, sensed) = drive(tmp_path / "out", PHOTONS, expose)
+    assert sent == sensed
+    assert re.search(r"camera frame 0: [1-9]\d+ pixels with a value", said)
 
 
 def test_the_header_has_every_register_window_and_field(exported):
