@@ -64,7 +64,7 @@ def to_signal(levels: Levels, sums: np.ndarray, first: int, tile: np.ndarray, fa
     for window in range(len(levels.widths)):
         given, row, width = sums[window, first:], tile[window], levels.widths[window]
         for pixel in range(count, 2 * count, 16):
-            prefetch(given, pixel)
+            prefetch(given, pixel)  # type: ignore[call-arg]
         for pixel in range(count):
             row[pixel] = signal = (given[pixel] - dark[pixel] * width) * gain
             total[pixel] += signal

@@ -61,6 +61,20 @@ def _tables() -> tuple[np.ndarray, np.ndarray]:
     return exponentials, powers
 
 
+@kernel(error_model="numpy")
+def _add_blur(blur: np.ndarray, out: tuple, start: int) -> None:
+    """To the sigmas, while those of the lifetimes are still relative."""
+    amp, short, long, doubt = out[_AMP][start:], out[_TAU1][start:], out[_TAU2][start:], out[_FRACTION_SIGMA][start:]
+    for pixel in range(len(blur)):
+        # The change of the fraction that alone would blur tau_amp as much.
+        moved = min(blur[pixel] * amp[pixel] / max(abs(long[pixel] - short[pixel]), _STEP), _WIDEST_FRACTION_SIGMA)
+        doubt[pixel] = np.sqrt(doubt[pixel] * doubt[pixel] + moved * moved)
+    for of_sigma in range(_AMP_SIGMA, _FRACTION_SIGMA):
+        doubt = out[of_sigma][start:]
+        for pixel in range(len(blur)):
+            doubt[pixel] = np.sqrt(doubt[pixel] * doubt[pixel] + blur[pixel] * blur[pixel])
+
+
 @kernel(pixels, error_model="numpy")
 def _decode_some(results: tuple, tables: tuple, per_total: np.float32, out: tuple, first: int, last: int) -> None:
     (codes, total, flags, pooled, blur_codes), (exponentials, powers) = results, tables
@@ -77,32 +91,30 @@ def _decode_some(results: tuple, tables: tuple, per_total: np.float32, out: tupl
             row, own = out[_LOGS[k, 0]][start:], places[_LOGS[k, 1] :]
             for pixel in range(count):
                 row[pixel] = keep[pixel] * exponentials[own[np.uint64(pixel * _OUTPUTS)]]
-        fraction, photons = out[_FRACTION][start:], out[_PHOTONS][start:]
+        fraction, photons, any_pooled = out[_FRACTION][start:], out[_PHOTONS][start:], False
         for pixel in range(count):
             fraction[pixel] = some[pixel * _OUTPUTS + _FRACTION]
-            blur[pixel] = powers[np.uint64(min(max(blurs[pixel], -_OCTAVES), _OCTAVES) + _OCTAVES)]
-            photons[pixel] = powers[np.uint64(min(max(taken_in[pixel], -_OCTAVES), _OCTAVES) + _OCTAVES)]
         for pixel in range(count):
             fraction[pixel] = keep[pixel] * min(max(fraction[pixel] * _STEP, zero), _ONE)
+            photons[pixel] = np.float32(max(light[pixel], np.int32(0))) * per_total
         for pixel in range(count):
-            alone, together = np.float32(max(light[pixel], np.int32(0))) * per_total, photons[pixel]
-            photons[pixel] = alone if taken_in[pixel] == ABSENT else together
-        amp, short, long, doubt = (
-            out[_AMP][start:],
-            out[_TAU1][start:],
-            out[_TAU2][start:],
-            out[_FRACTION_SIGMA][start:],
-        )
-        for pixel in range(count):
-            # The change of the fraction that alone would blur tau_amp as much.
-            moved = blur[pixel] * amp[pixel] / max(abs(long[pixel] - short[pixel]), _STEP)
-            moved, sigma = min(moved, _WIDEST_FRACTION_SIGMA), _SIGMA_UNIT * doubt[pixel]
-            doubt[pixel] = np.sqrt(sigma * sigma + moved * moved)
+            any_pooled |= (taken_in[pixel] != ABSENT) | (blurs[pixel] != ABSENT)
+        for of_sigma in range(_AMP_SIGMA, _FRACTION_SIGMA + 1):
+            doubt = out[of_sigma][start:]
+            for pixel in range(count):
+                doubt[pixel] *= _SIGMA_UNIT
+        if any_pooled:
+            for pixel in range(count):
+                blur[pixel] = powers[np.uint64(min(max(blurs[pixel], -_OCTAVES), _OCTAVES) + _OCTAVES)]
+                keep[pixel] = powers[np.uint64(min(max(taken_in[pixel], -_OCTAVES), _OCTAVES) + _OCTAVES)]
+            for pixel in range(count):
+                alone, together = photons[pixel], keep[pixel]
+                photons[pixel] = alone if taken_in[pixel] == ABSENT else together
+            _add_blur(blur[:count], out, start)
         for of_sigma, of_tau in (_AMP_SIGMA, _AMP), (_TAU1_SIGMA, _TAU1), (_TAU2_SIGMA, _TAU2):
             doubt, lifetime = out[of_sigma][start:], out[of_tau][start:]
             for pixel in range(count):
-                sigma = _SIGMA_UNIT * doubt[pixel]
-                doubt[pixel] = lifetime[pixel] * np.sqrt(sigma * sigma + blur[pixel] * blur[pixel])
+                doubt[pixel] *= lifetime[pixel]
 
 
 @kernel(pixels, threads)

@@ -20,7 +20,7 @@ from flimfpga.calibration.planes import TILE, put_back, tile_of
 from flimfpga.calibration.result import Calibration
 from flimfpga.common import threads
 from flimfpga.common.compiled import BORROWS, FAST, kernel
-from flimfpga.common.memory import empty, empty_planes
+from flimfpga.common.memory import empty, empty_planes, prefetch
 from flimfpga.common.threads import claim, on_every_core
 from flimfpga.fitting.neighbours import square_sums
 from flimfpga.fitting.route import Route
@@ -58,6 +58,8 @@ def _to_words(tile: np.ndarray, count: int, scale: np.float32, words: np.ndarray
             factor[pixel] = min(factor[pixel], (top if row[pixel] > 0 else -bottom) / abs(row[pixel]))
     for k in range(len(words)):
         row, word = tile[k], words[k, first:]
+        for pixel in range(count, 2 * count, 32):
+            prefetch(word, pixel)  # type: ignore[call-arg]
         for pixel in range(count):
             exact = rest[pixel] + row[pixel] * factor[pixel]
             rest[pixel], word[pixel] = exact - np.rint(exact), np.int32(np.rint(exact) + np.float32(PEDESTAL))

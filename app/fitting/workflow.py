@@ -206,7 +206,8 @@ def _fit_pixels(
     inputs: Inputs, labels: np.ndarray | None, engine: str, progress: Progress | None
 ) -> tuple[Overview, Columns, dict[str, Any]]:
     look, run = first_look(inputs.given), load_engine(engine)
-    ahead, (found, plan) = beside(lambda: pixelwise.read_ahead(inputs, look), lambda: _plan(inputs, look, engine))
+    ahead, planned = beside(lambda: pixelwise.read_ahead(inputs, look), lambda: _plan(inputs, look, engine))
+    found, plan = planned
     overview = Overview(inputs, found, labels)
     if isinstance(plan, Plan):
         return overview, pixelwise.by_network(plan, run, ahead, overview, progress), plan.summary
