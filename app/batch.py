@@ -20,7 +20,7 @@ from flimfpga.analysis.files.ownership import check_replaceable, own_files, read
 from flimfpga.analysis.files.readers.formats import measurements
 from flimfpga.analysis.pictures.maps import colour_ranges
 from flimfpga.analysis.results import batch as report
-from flimfpga.analysis.results.batch import Outcome
+from flimfpga.analysis.results.batch import FileOutcome
 from flimfpga.analysis.results.maps import picture_style, save
 from flimfpga.common.errors import FlimError, InputError
 from flimfpga.common.progress import Progress, counted
@@ -44,7 +44,7 @@ def fit_files(
     conditions: str | Path | None = None,
     progress: Progress | None = None,
     **options: Any,
-) -> list[Outcome]:
+) -> list[FileOutcome]:
     """Fit each file, or each file of each folder, into its own folder under `output`.
 
     `output` also gets batch.csv, with each file's status, regions.csv, with every file's regions, and a report on them
@@ -68,7 +68,7 @@ def fit_files(
     check_replaceable(output, _OWN_NAMES)
     assigned, names = read_conditions(Path(conditions), found) if conditions else ([Assignment()] * len(found), [""])
     outcomes = [
-        Outcome(path, output / name, condition=assignment.condition, time_s=assignment.time_s)
+        FileOutcome(path, output / name, condition=assignment.condition, time_s=assignment.time_s)
         for path, name, assignment in zip(found, _folder_names(found), assigned, strict=True)
     ]
     with counted(2 * len(outcomes), progress, "batch") as step:
@@ -82,7 +82,7 @@ def fit_files(
     return outcomes
 
 
-def _fit_all(outcomes: list[Outcome], recipe: Recipe, output: Path, redo: bool, step: Callable[[], None]) -> None:
+def _fit_all(outcomes: list[FileOutcome], recipe: Recipe, output: Path, redo: bool, step: Callable[[], None]) -> None:
     """Replace each of `outcomes` with what became of it, and keep the tables true if that is interrupted."""
     like: Mapping[str, str] = {}
     changed, sharing = False, _Sharing([job.path for job in outcomes], recipe)
@@ -144,7 +144,7 @@ def _check_channel(path: Path, selected: Mapping[str, str], like: Mapping[str, s
         raise InputError(f"{path} has nothing in channel {like['channel']}, which the first file was fitted in")
 
 
-def _space_evenly(outcomes: list[Outcome], interval_s: float | None) -> None:
+def _space_evenly(outcomes: list[FileOutcome], interval_s: float | None) -> None:
     """Make each condition's files a time course, unless they have times or frames of their own.
 
     They keep their order; but names that differ only in numbers follow those, since a shell puts t10 before t2.
@@ -203,7 +203,7 @@ def _folder_names(paths: Sequence[Path]) -> list[str]:
     return unique
 
 
-def _run(job: Outcome, sharing: _Sharing, like: Mapping[str, str], redo: bool) -> Outcome:
+def _run(job: FileOutcome, sharing: _Sharing, like: Mapping[str, str], redo: bool) -> FileOutcome:
     fingerprint, earlier = _fingerprint(job.path, sharing.given, like) + sharing.fingerprint, _earlier(job.folder)
     current = earlier.get("fingerprint") == fingerprint
     if current and not redo:

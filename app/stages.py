@@ -21,7 +21,7 @@ from flimfpga.hls.project import HlsDesign
 from flimfpga.hls.simulation import CompiledNetwork
 from flimfpga.sim.benches import hls_runner
 from flimfpga.sim.benches.job import Job
-from flimfpga.sim.benches.runner import Outcome, Run, Sources, run_job
+from flimfpga.sim.benches.runner import CheckOutcome, Run, Sources, run_job
 from flimfpga.sim.board import SMALL
 from flimfpga.sim.tools import shell_verilog
 
@@ -140,7 +140,7 @@ def _cpu(case: Case) -> Run:
         failure = None
     except MismatchError as error:
         failure = str(error)
-    pooling = Outcome("pooling", time.monotonic() - start, failure)
+    pooling = CheckOutcome("pooling", time.monotonic() - start, failure)
     return Run([pooling], cpu.run(case.model, case.front_end, case.pixels))
 
 
@@ -152,7 +152,7 @@ def _hls(case: Case) -> Run:
     start = time.monotonic()
     done = bench.run_bench(cpp)
     failure = "".join(done.stdout.splitlines()[-1:]) or f"it exited with status {done.returncode}"
-    outcome = Outcome("test_bench", time.monotonic() - start, failure if done.returncode else None, done.stdout)
+    outcome = CheckOutcome("test_bench", time.monotonic() - start, failure if done.returncode else None, done.stdout)
     return Run([outcome], results)
 
 

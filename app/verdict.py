@@ -6,7 +6,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from flimfpga.common.files import new_file
-from flimfpga.sim.benches.runner import Outcome
+from flimfpga.sim.benches.runner import CheckOutcome
 
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd]")
 
@@ -17,11 +17,11 @@ class Finding:
 
     stage: str
     pixels: int
-    outcomes: list[Outcome]
+    outcomes: list[CheckOutcome]
     subject: str = ""
 
     @property
-    def failures(self) -> list[Outcome]:
+    def failures(self) -> list[CheckOutcome]:
         return [outcome for outcome in self.outcomes if outcome.failure]
 
 

@@ -17,7 +17,7 @@ from flimfpga.fixed.model_file import load_model, shipped_names
 from flimfpga.fixed.pixels import Results
 from flimfpga.fixed.probes import probe
 from flimfpga.sim.benches import hls_runner
-from flimfpga.sim.benches.runner import Outcome
+from flimfpga.sim.benches.runner import CheckOutcome
 from flimfpga.sim.benches.simulators import find_simulator
 from flimfpga.stages import STAGES, Case, Hardware, MismatchError, compare_results
 from flimfpga.verdict import Finding, write_junit, write_logs
@@ -136,7 +136,7 @@ def _check_options(stages: list[str], seed: int, verilog: Path | None, junit: Pa
 
 def _run(stage: str, case: Case, expected: Results) -> Finding:
     label, _, run = STAGES[stage]
-    outcomes, start, count, subject = list[Outcome](), time.monotonic(), len(case.pixels), ""
+    outcomes, start, count, subject = list[CheckOutcome](), time.monotonic(), len(case.pixels), ""
     if is_core := stage.endswith(_CORE):
         subject = case.hardware.describe(stage.removesuffix(_CORE))
         _log.info("simulating %s; a design is compiled only the first time", subject)
@@ -146,11 +146,13 @@ def _run(stage: str, case: Case, expected: Results) -> Finding:
         if found.results is not None:
             compare_results(found.results, expected)
         if not is_core:
-            outcomes.insert(0, Outcome("results", time.monotonic() - start - sum(each.seconds for each in outcomes)))
+            outcomes.insert(
+                0, CheckOutcome("results", time.monotonic() - start - sum(each.seconds for each in outcomes))
+            )
     except MismatchError as error:
-        outcomes.insert(0, Outcome("results", time.monotonic() - start, str(error)))
+        outcomes.insert(0, CheckOutcome("results", time.monotonic() - start, str(error)))
     except FlimError as error:
-        outcomes.insert(0, Outcome("start", time.monotonic() - start, str(error)))
+        outcomes.insert(0, CheckOutcome("start", time.monotonic() - start, str(error)))
 
     if is_core:
         simulator = str(case.hardware.simulator).title()

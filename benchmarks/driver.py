@@ -44,7 +44,7 @@ class InstantBoard(Transport):
         values = dataclasses.asdict(design) | {"design_id": design.id}
         self._registers = {REGISTERS[name].address: int(value) for name, value in values.items()}
         tally = frames.Tally(0, 1, np.zeros(gates))
-        self._bytes = np.frombuffer(frames.pack_frame(frames.Frame(results, 0, 0, tally)), np.uint8).copy()
+        self._bytes = np.frombuffer(frames.pack_frame(frames.ResultFrame(results, 0, 0, tally)), np.uint8).copy()
         self._trailer = self._bytes[-frames.TRAILER.itemsize :]
         self._records_crc = zlib.crc32(self._bytes[: -len(self._trailer)].data)
         self._numbers = itertools.count()

@@ -17,7 +17,7 @@ import numpy as np
 
 from flimfpga.firmware.ecp5.board import BOARD
 from flimfpga.firmware.interface import frames, packets
-from flimfpga.firmware.interface.packets import Kind
+from flimfpga.firmware.interface.packets import PacketKind
 from flimfpga.firmware.interface.registers import REGISTERS, WORD_BYTES
 from flimfpga.fixed.decode import decode
 from flimfpga.fixed.model_file import load_model
@@ -52,22 +52,22 @@ class InstantLink:
         self._accepted, self._frame_words = self._accepted + words, self._frame_words + words
         self._results += bytes((pixels - before) * frames.RECORD.itemsize)
         if last:
-            frame = frames.pack_frame(frames.Frame(_zeros(pixels), self._number, self._register("label")))
+            frame = frames.pack_frame(frames.ResultFrame(_zeros(pixels), self._number, self._register("label")))
             self._results += frame[pixels * frames.RECORD.itemsize :]
             self._frame_words, self._number = 0, self._number + 1
 
     def answer(self, datagram: bytes) -> bytes:
         *tag, session, position, address, count, _ = _REQUEST.unpack_from(datagram)
         kind, payload, places = tag[-1], b"", range(address, address + WORD_BYTES * count, WORD_BYTES)
-        if kind == Kind.OPEN and address == self._owner:
+        if kind == PacketKind.OPEN and address == self._owner:
             self._open(session)
-        elif kind == Kind.READ:
+        elif kind == PacketKind.READ:
             payload = np.array([self._registers.get(place, 0) for place in places], "<u4").tobytes()
-        elif kind == Kind.WRITE:
+        elif kind == PacketKind.WRITE:
             self._registers.update(zip(places, struct.unpack_from(f"<{count}I", datagram, _REQUEST.size), strict=True))
         elif kind in packets.STREAMING:
-            if kind in (Kind.SEND, Kind.SEND_LAST) and position == self._accepted:
-                self._take(count, kind == Kind.SEND_LAST)
+            if kind in (PacketKind.SEND, PacketKind.SEND_LAST) and position == self._accepted:
+                self._take(count, kind == PacketKind.SEND_LAST)
             position, payload = self._offered, bytes(self._results[: WORD_BYTES * packets.MAX_WORDS])
             del self._results[: len(payload)]
             self._offered += len(payload) // WORD_BYTES

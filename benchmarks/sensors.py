@@ -21,7 +21,7 @@ from flimfpga.common.errors import FlimError
 from flimfpga.firmware.boards.build import make_target
 from flimfpga.firmware.boards.k160t import BOARD
 from flimfpga.firmware.interface.design import Design, Input
-from flimfpga.firmware.interface.frames import Frame, frame_bytes, unpack_frame
+from flimfpga.firmware.interface.frames import ResultFrame, frame_bytes, unpack_frame
 from flimfpga.firmware.interface.inputs.gates import Camera
 from flimfpga.firmware.interface.inputs.photons import partial_dark
 from flimfpga.firmware.interface.registers import REGISTERS
@@ -72,11 +72,11 @@ def bits_at_full_rate(design: Design, model: Model, shape: tuple[int, int], imag
 
 def replay_photons(device: str | Transport, path: Path, sum_frames: int, **options: Any) -> int:
     """Check each running sum of a file's records against the frames that `fit` reads. Returns their photons."""
-    cubes, frames = readers.read(path, frame="all").counts, list[Frame | None]()
+    cubes, frames = readers.read(path, frame="all").counts, list[ResultFrame | None]()
     with acquire(device, input="photons", replay=path, sum_frames=sum_frames, **options) as acquisition:
         scan = acquisition.driver.scan
 
-        def watched(records: Sequence[np.ndarray]) -> Frame | None:
+        def watched(records: Sequence[np.ndarray]) -> ResultFrame | None:
             frames.append(scan(records))
             return frames[-1]
 

@@ -6,12 +6,12 @@ import numpy as np
 
 from flimfpga.common.errors import InputError
 from flimfpga.firmware.interface.design import Design
-from flimfpga.firmware.interface.registers import REGISTERS, WORD_BYTES, Kind
+from flimfpga.firmware.interface.registers import REGISTERS, WORD_BYTES, RegisterKind
 from flimfpga.firmware.interface.setup import Setup
 from flimfpga.host.transport import LinkError, Transport
 
 STALL_S = 10.0
-_COUNTERS = [name for name, register in REGISTERS.items() if register.kind is Kind.COUNTER]
+_COUNTERS = [name for name, register in REGISTERS.items() if register.kind is RegisterKind.COUNTER]
 
 
 class Control:

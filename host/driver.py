@@ -18,7 +18,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from flimfpga.common.errors import InputError
-from flimfpga.firmware.interface.frames import Frame, FrameError, frame_bytes, unpack_frame
+from flimfpga.firmware.interface.frames import FrameError, ResultFrame, frame_bytes, unpack_frame
 from flimfpga.firmware.interface.inputs.gates import Camera
 from flimfpga.firmware.interface.inputs.memory import Sensor
 from flimfpga.firmware.interface.inputs.photons import Scanner
@@ -211,14 +211,14 @@ class Driver:
         finally:
             self._job = None
 
-    def frames(self) -> Iterator[Frame]:
+    def frames(self) -> Iterator[ResultFrame]:
         """The camera's frames, without end. Their numbers count the lost ones too, and carry on after a recovery."""
         if self._job is None or self._job.camera is None:
             raise InputError("the board is not loaded for a camera; call load with one first")
         camera, label = self._job.camera, self._label
         first = begun = delivered = 0
 
-        def step() -> Frame:
+        def step() -> ResultFrame:
             nonlocal first, begun, label
             if label != self._label:
                 first, label = begun, self._label
@@ -232,7 +232,7 @@ class Driver:
             self.lost, delivered = first + frame.number - delivered, delivered + 1
             yield dataclasses.replace(frame, number=first + frame.number)
 
-    def scan(self, frames: Sequence[np.ndarray]) -> Frame | None:
+    def scan(self, frames: Sequence[np.ndarray]) -> ResultFrame | None:
         """The result for the last of some frames of a tagger's records, or None if the board finds it malformed.
 
         The others are those before it in the running sum. They are sent only to a board that has just been loaded.
@@ -241,7 +241,7 @@ class Driver:
         if not (isinstance(scanner, Scanner) and scanner.from_host):
             raise InputError("the board is not loaded for the host's records; call load with a scanner first")
 
-        def one(records: np.ndarray) -> Frame | None:
+        def one(records: np.ndarray) -> ResultFrame | None:
             before = self._check()
             words = scanner.stream_words(records, self.design.width)
             for start in range(0, len(words), _CHUNK_WORDS):
@@ -312,7 +312,7 @@ class Driver:
                 f"{counters['frames_malformed']} malformed); start the camera, or raise --timeout"
             )
 
-    def _receive(self, pixels: int, camera: Sensor | None = None, *, malformed: int | None = None) -> Frame:
+    def _receive(self, pixels: int, camera: Sensor | None = None, *, malformed: int | None = None) -> ResultFrame:
         since, progress, words = time.monotonic(), None, self._loaded.sensor_words
         while True:
             counters = self._check()

@@ -16,7 +16,7 @@ import numpy as np
 
 from flimfpga.common.errors import ToolError
 from flimfpga.firmware.boards import agent
-from flimfpga.firmware.boards.agent import Call, Outcome
+from flimfpga.firmware.boards.agent import Call, ReplyStatus
 from flimfpga.firmware.interface.registers import REGISTERS
 from flimfpga.host.transport import BoardError, LinkError, Transport
 
@@ -59,8 +59,8 @@ class _Connection:
             self._requests.flush()
         outcome, length = agent.REPLY.unpack(self._read(agent.REPLY.size))
         answer = self._read(length)
-        if outcome != Outcome.DONE:
-            error = LinkError if outcome == Outcome.FAULT else BoardError
+        if outcome != ReplyStatus.DONE:
+            error = LinkError if outcome == ReplyStatus.FAULT else BoardError
             raise error(f"{self._name}: {answer.decode(errors='replace')}")
         return answer
 

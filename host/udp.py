@@ -18,7 +18,7 @@ import numpy as np
 
 from flimfpga.common.errors import InputError
 from flimfpga.firmware.interface import packets
-from flimfpga.firmware.interface.packets import MAX_WORDS, MODULUS, Kind, Packet
+from flimfpga.firmware.interface.packets import MAX_WORDS, MODULUS, Packet, PacketKind
 from flimfpga.firmware.interface.registers import REGISTERS
 from flimfpga.host.transport import BoardError, LinkError, Transport
 
@@ -78,13 +78,13 @@ class UdpTransport(Transport):
         owner = self._session
         self._forget()
         for _ in range(_OPENINGS):
-            if (owner := self._ask(Kind.OPEN, address=owner).owner) == self._session:
+            if (owner := self._ask(PacketKind.OPEN, address=owner).owner) == self._session:
                 return
         raise BoardError(f"another program keeps taking over {self.name}; a board serves one at a time")
 
     def read(self, address: int, count: int) -> np.ndarray:
         parts = [
-            self._ask(Kind.READ, address=address + 4 * start, count=min(MAX_WORDS, count - start)).payload
+            self._ask(PacketKind.READ, address=address + 4 * start, count=min(MAX_WORDS, count - start)).payload
             for start in range(0, count, MAX_WORDS)
         ]
         return np.frombuffer(b"".join(parts), "<u4")
@@ -92,7 +92,7 @@ class UdpTransport(Transport):
     def write(self, address: int, words: np.ndarray) -> None:
         for start in range(0, len(words), MAX_WORDS):
             part = words[start : start + MAX_WORDS].astype("<u4")
-            self._ask(Kind.WRITE, address=address + 4 * start, count=len(part), payload=part.tobytes())
+            self._ask(PacketKind.WRITE, address=address + 4 * start, count=len(part), payload=part.tobytes())
             self._writes += 1
 
     def send(self, frame: np.ndarray) -> None:
@@ -109,12 +109,12 @@ class UdpTransport(Transport):
                 else:
                     rest_s = 0.0
                 self._sent, self._has_gap = self._accepted, False
-                self._post([self._request(Kind.FETCH, self._received)])
+                self._post([self._request(PacketKind.FETCH, self._received)])
             if not self._has_gap:
                 self._send_pixels()
                 self._poll()
             if self._next_reply(time.monotonic() + self._patience_s) is None:
-                self._ask(Kind.READ)
+                self._ask(PacketKind.READ)
             while self._unanswered and self._next_reply(0):
                 pass
         with self._results.getbuffer() as held:
@@ -147,7 +147,7 @@ class UdpTransport(Transport):
             end = first + len(frame) // 4
             # Full packets, then the frame's last if that fits too.
             starts = range(position, min(end - 1, self._limit) - MAX_WORDS + 1, MAX_WORDS)
-            send, session, released = int(Kind.SEND), self._session, self._received % MODULUS
+            send, session, released = int(PacketKind.SEND), self._session, self._received % MODULUS
             requests = [
                 packets.encode(
                     send,
@@ -159,7 +159,7 @@ class UdpTransport(Transport):
             position += len(starts) * MAX_WORDS
             if position < end <= self._limit:
                 requests.append(
-                    self._request(Kind.SEND_LAST, position, 0, end - position, frame[4 * (position - first) :])
+                    self._request(PacketKind.SEND_LAST, position, 0, end - position, frame[4 * (position - first) :])
                 )
                 position = end
             self._post(requests)
@@ -172,9 +172,11 @@ class UdpTransport(Transport):
         """Ask for the results that the replies under way have no room for."""
         wanted = min((self._produced - self._received) // MAX_WORDS, _POLLS_WITH_PIXELS if self._frames else _POLLS)
         for _ in range(wanted - self._unanswered):
-            self._post([self._request(Kind.POLL, 0)])
+            self._post([self._request(PacketKind.POLL, 0)])
 
-    def _request(self, kind: Kind, position: int, address: int = 0, count: int = 0, payload: Buffer = b"") -> bytes:
+    def _request(
+        self, kind: PacketKind, position: int, address: int = 0, count: int = 0, payload: Buffer = b""
+    ) -> bytes:
         return packets.encode(
             kind, (self._session, position % MODULUS, address, count, self._received % MODULUS), payload
         )
@@ -192,10 +194,10 @@ class UdpTransport(Transport):
     def _patience_s(self) -> float:
         return max(3 * self._round_trip_s, _SHORTEST_WAIT_S)
 
-    def _ask(self, kind: Kind, *, address: int = 0, count: int = 0, payload: bytes = b"") -> Packet:
+    def _ask(self, kind: PacketKind, *, address: int = 0, count: int = 0, payload: bytes = b"") -> Packet:
         """Repeat a request until it is answered, taking note of every other reply meanwhile. No more are then due."""
         self._tickets += 1
-        position = (self._writes if kind is Kind.WRITE else self._tickets) % MODULUS
+        position = (self._writes if kind is PacketKind.WRITE else self._tickets) % MODULUS
         heard, wait_s = time.monotonic(), self._patience_s
         while (posted := time.monotonic()) - heard < self._silence_s:
             self._post([self._request(kind, position, address, count, payload)])
@@ -248,7 +250,7 @@ class UdpTransport(Transport):
                 f"{self.name} speaks version {packet.version} of the packets and this flimfpga version "
                 f"{packets.VERSION}; load a bitstream from this version's `flimfpga build`"
             )
-        if packet.kind == Kind.OPEN:
+        if packet.kind == PacketKind.OPEN:
             return
         if packet.owner not in self._sessions:
             raise BoardError(f"another program has taken over {self.name}; a board serves one at a time")

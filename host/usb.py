@@ -15,7 +15,7 @@ import numpy as np
 from flimfpga.common.errors import InputError
 from flimfpga.firmware.interface import pipes
 from flimfpga.firmware.interface.packets import MEMORY_WINDOW
-from flimfpga.firmware.interface.pipes import BLOCK_BYTES, Endpoint, Kind, header, padded
+from flimfpga.firmware.interface.pipes import BLOCK_BYTES, Endpoint, PipeKind, header, padded
 from flimfpga.firmware.interface.registers import REGISTERS
 from flimfpga.host.frontpanel import FrontPanel
 from flimfpga.host.transport import BoardError, LinkError, Transport
@@ -100,7 +100,7 @@ class UsbTransport(Transport):
         """A read behind the write shows that it is done, so that no pixel can overtake it."""
         for start in range(0, len(words), _COMMAND_WORDS):
             part = words[start : start + _COMMAND_WORDS].astype("<u4")
-            write = header(Kind.WRITE, len(part)) + (address + 4 * start).to_bytes(4, "little") + part.tobytes()
+            write = header(PipeKind.WRITE, len(part)) + (address + 4 * start).to_bytes(4, "little") + part.tobytes()
             self._ask(REGISTERS["design_id"].address, 1, after=write)
 
     def _ask(self, address: int, count: int, after: bytes = b"") -> bytearray:
@@ -108,7 +108,7 @@ class UsbTransport(Transport):
         if not self._in_step:  # The last command was interrupted, and its replies are still there.
             self._empty()
         self._in_step, replies, deadline = False, bytearray(), time.monotonic() + self._silence_s
-        self._panel.write(Endpoint.COMMANDS, padded(after, header(Kind.READ, count), address.to_bytes(4, "little")))
+        self._panel.write(Endpoint.COMMANDS, padded(after, header(PipeKind.READ, count), address.to_bytes(4, "little")))
         while (missing := 4 * count - len(replies)) > 0:
             if time.monotonic() > deadline:
                 raise LinkError(f"{self.name} did not answer for {self._silence_s:g} s; check its power and cable")
@@ -154,7 +154,7 @@ class UsbTransport(Transport):
         while self._frames and room > 4:
             frame = self._frames.popleft()
             part, rest = frame[: room - 4], frame[room - 4 :]
-            parts += [header(Kind.SEND if rest else Kind.SEND_LAST, len(part) // 4), part]
+            parts += [header(PipeKind.SEND if rest else PipeKind.SEND_LAST, len(part) // 4), part]
             room -= 4 + len(part)
             if rest:
                 self._frames.appendleft(rest)

@@ -30,10 +30,10 @@ def _node_verilog(design: Design) -> str:
     def write(folder: Path) -> None:
         from flimfpga.firmware.gateware.shell import Shell
         from flimfpga.firmware.gateware.verilog import to_verilog
-        from flimfpga.firmware.link.node import Node
+        from flimfpga.firmware.link.node import NetworkNode
 
         shell = Shell(design)
-        (folder / "node.v").write_text(to_verilog(Node(shell.signature, TOP), _TOP) + to_verilog(shell, TOP))
+        (folder / "node.v").write_text(to_verilog(NetworkNode(shell.signature, TOP), _TOP) + to_verilog(shell, TOP))
 
     sources = [file.read_bytes() for file in sorted(Path(link.__path__[0]).glob("*.py"))]
     return (cached(f"node-{digest(shell_verilog(design), sources)}", write) / "node.v").read_text()

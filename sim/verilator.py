@@ -46,7 +46,7 @@ _PARAMETERS = {
 
 
 @dataclass(frozen=True)
-class _Channel:
+class _Stream:
     index: int
     into_design: bool
     has_ready: bool
@@ -73,7 +73,7 @@ def _ports(verilog: str, top: str) -> dict[str, tuple[bool, int]]:
     return {name: (way == "input", int(high or 0) + 1) for way, high, name in found}
 
 
-def _channels(ports: dict[str, tuple[bool, int]]) -> dict[str, _Channel]:
+def _channels(ports: dict[str, tuple[bool, int]]) -> dict[str, _Stream]:
     prefixes = [
         n.removesuffix("valid") for n in sorted(ports) if n.endswith("valid") and not n.startswith(_MEMORY_PORT)
     ]
@@ -82,7 +82,7 @@ def _channels(ports: dict[str, tuple[bool, int]]) -> dict[str, _Channel]:
         members = {name.removeprefix(prefix): port for name, port in ports.items() if name.startswith(prefix)}
         into_design, has_ready = members.pop("valid")[0], members.pop("ready", None) is not None
         payload = {name: _storage(bits) for name, (_, bits) in members.items()}
-        channels[prefix] = _Channel(index, into_design, has_ready, payload)
+        channels[prefix] = _Stream(index, into_design, has_ready, payload)
     return channels
 
 

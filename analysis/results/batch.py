@@ -47,7 +47,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Outcome:
+class FileOutcome:
     """What became of one file. `summary` is its summary.json, and `error` is one line."""
 
     path: Path
@@ -59,7 +59,7 @@ class Outcome:
     time_s: float | None = None
 
 
-def _regions(outcomes: Sequence[Outcome]) -> list[dict[str, Any]]:
+def _regions(outcomes: Sequence[FileOutcome]) -> list[dict[str, Any]]:
     """Every file's regions. `start_s` is when the file began, and `time_s` when the frame did."""
     rows = []
     for job in outcomes:
@@ -71,7 +71,7 @@ def _regions(outcomes: Sequence[Outcome]) -> list[dict[str, Any]]:
     return rows
 
 
-def _statuses(outcomes: Sequence[Outcome]) -> list[dict[str, Any]]:
+def _statuses(outcomes: Sequence[FileOutcome]) -> list[dict[str, Any]]:
     return [
         {"file": str(job.path), "folder": job.folder.name, "status": job.status, "error": job.error}
         | {key: job.summary.get(key) for key in ("pixels", "pixels_with_value")}
@@ -80,7 +80,7 @@ def _statuses(outcomes: Sequence[Outcome]) -> list[dict[str, Any]]:
     ]
 
 
-def write_tables(output: Path, outcomes: Sequence[Outcome]) -> None:
+def write_tables(output: Path, outcomes: Sequence[FileOutcome]) -> None:
     """Write `TABLES`, and remove a report that no longer goes with them."""
     unused = {"start_s", *["condition"] * (not any(job.condition for job in outcomes))}
     regions = [{key: value for key, value in row.items() if key not in unused} for row in _regions(outcomes)]
@@ -91,7 +91,7 @@ def write_tables(output: Path, outcomes: Sequence[Outcome]) -> None:
         write_csv(scratch / "regions.csv", regions, ["file"])
 
 
-def common_style(outcomes: Sequence[Outcome], given: Mapping[str, Any]) -> dict[str, Any]:
+def common_style(outcomes: Sequence[FileOutcome], given: Mapping[str, Any]) -> dict[str, Any]:
     """The user's style of pictures, with colour ranges that hold every file's own."""
     ranges: dict[str, list[float]] = {}
     for job in outcomes:
@@ -101,7 +101,7 @@ def common_style(outcomes: Sequence[Outcome], given: Mapping[str, Any]) -> dict[
     return {"ranges": ranges, **given}
 
 
-def with_pictures(job: Outcome, style: dict[str, Any]) -> Outcome:
+def with_pictures(job: FileOutcome, style: dict[str, Any]) -> FileOutcome:
     """Draw a file's pictures, unless they are there in this style."""
     drawn = all((job.folder / name).exists() for name in outputs.PICTURES)
     if not job.summary or (drawn and job.summary.get("pictures") == style):
@@ -115,14 +115,16 @@ def with_pictures(job: Outcome, style: dict[str, Any]) -> Outcome:
     return dataclasses.replace(job, summary=summary)
 
 
-def compare_conditions(outcomes: Sequence[Outcome], conditions: Sequence[str]) -> list[ConditionContrast]:
+def compare_conditions(outcomes: Sequence[FileOutcome], conditions: Sequence[str]) -> list[ConditionContrast]:
     """What conditions.csv holds, with the quantities that the batch is about first."""
     rows = _regions(outcomes)
     quantities = dict.fromkeys([*headline_quantities(rows), *_COMPARED])
     return [contrast for quantity in quantities for contrast in contrasts(rows, quantity, conditions)]
 
 
-def write_report(output: Path, outcomes: Sequence[Outcome], conditions: Sequence[str], style: dict[str, Any]) -> None:
+def write_report(
+    output: Path, outcomes: Sequence[FileOutcome], conditions: Sequence[str], style: dict[str, Any]
+) -> None:
     """Write `REPORT`. The first of `conditions` is the control."""
     from flimfpga.analysis.pictures.batch_plots import batch_figure
     from flimfpga.analysis.pictures.figures import render
@@ -154,7 +156,7 @@ def write_report(output: Path, outcomes: Sequence[Outcome], conditions: Sequence
         )
 
 
-def differing_settings(outcomes: Sequence[Outcome]) -> dict[str, list[Any]]:
+def differing_settings(outcomes: Sequence[FileOutcome]) -> dict[str, list[Any]]:
     """Each setting that the files themselves decide, such as their timing, and that is not the same for all."""
     values: dict[str, list[Any]] = {}
     for job in filter(lambda job: job.summary, outcomes):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from flimfpga.common.errors import InputError
-from flimfpga.firmware.interface.frames import Frame, Tally
+from flimfpga.firmware.interface.frames import ResultFrame, Tally
 from flimfpga.firmware.interface.inputs.gates import Camera
 from flimfpga.firmware.interface.pooling import obstacle
 from flimfpga.fixed.front_end import FrontEnd
@@ -81,7 +81,7 @@ class Boards:
         for load in self._loads:
             load()
 
-    def frames(self) -> Iterator[Frame]:
+    def frames(self) -> Iterator[ResultFrame]:
         """Whole images, without end. One that either board has lost is lost."""
         if len(self.drivers) == 1:
             yield from self.only.frames()
@@ -96,7 +96,7 @@ class Boards:
                 for load in self._loads:
                     load()
 
-    def _pairs(self, pool: ThreadPoolExecutor) -> Iterator[list[Frame]]:
+    def _pairs(self, pool: ThreadPoolExecutor) -> Iterator[list[ResultFrame]]:
         """The two halves of each exposure, until a board has had to recover."""
         streams, recoveries, offset = [driver.frames() for driver in self.drivers], self.recoveries, None
         pair = self._both(pool, streams)
@@ -108,7 +108,7 @@ class Boards:
                 yield pair
                 pair = self._both(pool, streams)
 
-    def _both(self, pool: ThreadPoolExecutor, streams: list[Iterator[Frame]]) -> list[Frame]:
+    def _both(self, pool: ThreadPoolExecutor, streams: list[Iterator[ResultFrame]]) -> list[ResultFrame]:
         """At once, since a board whose results are left waiting drops frames."""
         waits = [pool.submit(next, stream) for stream in streams]
         for done in wait(waits, return_when=FIRST_EXCEPTION).done:
@@ -126,8 +126,8 @@ class Boards:
                 return seen - before
 
 
-def _joined(top: Frame, bottom: Frame, number: int) -> Frame:
+def _joined(top: ResultFrame, bottom: ResultFrame, number: int) -> ResultFrame:
     assert top.tally is not None
     assert bottom.tally is not None
     tally = Tally(0, 1, top.tally.sums + bottom.tally.sums)
-    return Frame(Results.join([top.results, bottom.results]), number, top.label, tally)
+    return ResultFrame(Results.join([top.results, bottom.results]), number, top.label, tally)

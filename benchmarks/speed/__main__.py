@@ -46,7 +46,7 @@ def main() -> None:
     sides, costs = sorted(options.sides), defaultdict[str, dict[int, Cost]](dict)
     with tempfile.TemporaryDirectory() as scratch:
         for group in (group for name, group in features.BY_SIZE.items() if name in options.only):
-            for side in sides if sides[0] == _WARM_UP_SIDE else [_WARM_UP_SIDE, *sides]:
+            for side in [_WARM_UP_SIDE, *sides]:  # The first round may compile kernels, so it does not count.
                 for name, cost in group(side, Path(scratch)):
                     print(f"{side}² {name}: {_cell(cost)}", file=sys.stderr)
                     costs[name] |= {side: cost} if side in sides else {}

@@ -32,7 +32,7 @@ _RECEIVE_S, _REST_S, _STOP_S = 0.1, 1e-4, 2.0
 
 
 class Call(IntEnum):
-    """Each is the method of `Board` that has its name."""
+    """Each is the method of `PynqBoard` that has its name."""
 
     RESET = 0
     READ = 1
@@ -44,7 +44,7 @@ class Call(IntEnum):
     WRITE_MEMORY = 7
 
 
-class Outcome(IntEnum):
+class ReplyStatus(IntEnum):
     """The bytes of a reply are the call's result, or else a message."""
 
     DONE = 0
@@ -53,7 +53,7 @@ class Outcome(IntEnum):
 
 
 class AgentError(Exception):
-    def __init__(self, message: str, outcome: Outcome = Outcome.REFUSED) -> None:
+    def __init__(self, message: str, outcome: ReplyStatus = ReplyStatus.REFUSED) -> None:
         super().__init__(message)
         self.outcome = outcome
 
@@ -78,7 +78,7 @@ class _Channel:
     def finish(self) -> np.ndarray | None:
         """What the transfer moved, if it has just ended."""
         if self._channel.error:
-            raise AgentError("the DMA has stopped on an error", Outcome.FAULT)
+            raise AgentError("the DMA has stopped on an error", ReplyStatus.FAULT)
         if not (self.busy and self._channel.idle):
             return None
         self._channel.wait()
@@ -86,7 +86,7 @@ class _Channel:
         return self._buffer[: self._channel.transferred]
 
 
-class Board:
+class PynqBoard:
     """The overlay: registers by MMIO, and both streams by simple DMA. Each call takes two numbers and some bytes."""
 
     def __init__(self, pynq: Any, bitstream: Path) -> None:
@@ -168,7 +168,7 @@ class Board:
             ) from error
 
 
-def serve(board: Board, requests: IO[bytes], replies: IO[bytes]) -> None:
+def serve(board: PynqBoard, requests: IO[bytes], replies: IO[bytes]) -> None:
     """Answer each whole request, until the input ends."""
     replies.write(GREETING + VERSION)
     replies.flush()
@@ -177,7 +177,7 @@ def serve(board: Board, requests: IO[bytes], replies: IO[bytes]) -> None:
         if len(payload := requests.read(length)) < length:
             return
         try:
-            outcome, answer = Outcome.DONE, getattr(board, Call(call).name.lower())(first, second, payload) or b""
+            outcome, answer = ReplyStatus.DONE, getattr(board, Call(call).name.lower())(first, second, payload) or b""
         except AgentError as error:
             outcome, answer = error.outcome, str(error).encode()
         replies.writelines([REPLY.pack(outcome, len(answer)), answer])
@@ -209,7 +209,7 @@ def main(lock_file: str) -> None:
 
     with Path(lock_file).open("a+") as lock:
         _take_over(lock)
-        board = Board(pynq, Path(__file__).absolute().with_name(BITSTREAM))
+        board = PynqBoard(pynq, Path(__file__).absolute().with_name(BITSTREAM))
         try:
             serve(board, sys.stdin.buffer, replies)
         finally:

@@ -77,7 +77,7 @@ class Link:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Board:
+class BoardSupport:
     """A board's module defines one of these as `BOARD`.
 
     Attributes:

@@ -15,7 +15,7 @@ from flimfpga.common.errors import InputError, ToolError
 from flimfpga.common.extras import require
 from flimfpga.common.files import new_files
 from flimfpga.firmware.boards import BOARDS, agent
-from flimfpga.firmware.boards.board import Board, Report, Step, Target
+from flimfpga.firmware.boards.board import BoardSupport, Report, Step, Target
 from flimfpga.firmware.boards.project import MODEL_FILE, Project, write_record
 from flimfpga.firmware.boards.steps import remove, run_steps, steps_left
 from flimfpga.firmware.interface import pooling
@@ -38,14 +38,14 @@ _README, _STAMP = "README.txt", "sources.sha256"
 class Build:
     """A project in `folder`. It has a `report` once no steps are `left`."""
 
-    board: Board
+    board: BoardSupport
     target: Target
     folder: Path
     left: Sequence[Step]
     report: Report | None
 
 
-def load_board(name: str) -> Board:
+def load_board(name: str) -> BoardSupport:
     if name not in BOARDS:
         raise InputError(f"there is no board {name}; choose from {', '.join(BOARDS)}")
     require("rtl", "building gateware")
@@ -53,7 +53,7 @@ def load_board(name: str) -> Board:
 
 
 def make_target(
-    board: Board,
+    board: BoardSupport,
     model: Model,
     *,
     core: str = "rtl",
@@ -123,7 +123,7 @@ def _holding(model: Model, design: Design) -> Design:
     return design
 
 
-def build(board: Board, target: Target, folder: Path, *, run_tools: bool = True) -> Build:
+def build(board: BoardSupport, target: Target, folder: Path, *, run_tools: bool = True) -> Build:
     """Write the project, and run the steps whose programs are installed. Raises `ToolError` if one fails.
 
     A step that has already run on the same sources, here or by hand, is not run again.
@@ -144,7 +144,7 @@ def build(board: Board, target: Target, folder: Path, *, run_tools: bool = True)
     return Build(board, target, folder, (), report)
 
 
-def _write(board: Board, target: Target, folder: Path) -> Sequence[Step]:
+def _write(board: BoardSupport, target: Target, folder: Path) -> Sequence[Step]:
     # The scripts clear their own subfolders, which must not be a user's.
     if folder.is_dir() and not (folder / _STAMP).is_file() and any(folder.iterdir()):
         raise InputError(f"{folder} holds files that are not a flimfpga project; give a new or empty folder")

@@ -9,7 +9,7 @@ import functools
 from pathlib import Path
 
 from flimfpga.firmware.boards import vivado, vivado_reports
-from flimfpga.firmware.boards.board import Board, Link, Step, Target
+from flimfpga.firmware.boards.board import BoardSupport, Link, Step, Target
 from flimfpga.firmware.boards.project import MODULE
 from flimfpga.firmware.boards.rates import frame_shape
 from flimfpga.firmware.boards.shell import list_ports, write_shell
@@ -82,7 +82,7 @@ def _write(target: Target, folder: Path) -> list[Step]:
     ]
 
 
-BOARD = Board(
+BOARD = BoardSupport(
     name="k160t",
     part=_PART,
     cores=("rtl", "hls"),

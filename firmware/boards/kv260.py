@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 
 from flimfpga.firmware.boards import agent, vivado, vivado_reports
-from flimfpga.firmware.boards.board import Board, Link, Step, Target
+from flimfpga.firmware.boards.board import BoardSupport, Link, Step, Target
 from flimfpga.firmware.boards.project import MODULE, SHELL_FILE
 from flimfpga.firmware.boards.shell import write_shell
 from flimfpga.firmware.interface.design import FULL_SIZE
@@ -43,7 +43,7 @@ def _write(target: Target, folder: Path) -> list[Step]:
     ]
 
 
-BOARD = Board(
+BOARD = BoardSupport(
     name="kv260",
     part=_PART,
     cores=("rtl", "hls"),

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from flimfpga.firmware.boards.board import Board, Target
+from flimfpga.firmware.boards.board import BoardSupport, Target
 from flimfpga.firmware.gateware.hls_core import HANDOVER_CYCLES
 from flimfpga.firmware.interface.compiler import cycles_a_pixel
 from flimfpga.firmware.interface.design import Design, Input
@@ -40,7 +40,7 @@ def frame_shape(design: Design) -> tuple[int, int]:
     return min(most // SIDE, SIDE), SIDE
 
 
-def stages(board: Board, target: Target, folder: Path | None = None) -> list[Stage]:
+def stages(board: BoardSupport, target: Target, folder: Path | None = None) -> list[Stage]:
     """In the order of the data. `folder` is the project's, for what Vitis has found."""
     ahead = [_sensor(target), _memory(board, target)] if target.design.has_sensor else []
     return [*ahead, _core(target, folder), _link(board, target)]
@@ -72,7 +72,7 @@ def _sensor(target: Target) -> Stage:
     return Stage("sensor", frames * pixels / (gates * each), basis)
 
 
-def _memory(board: Board, target: Target) -> Stage:
+def _memory(board: BoardSupport, target: Target) -> Stage:
     design = target.design
     size = rates.memory_bytes_a_frame(design, pixels=1, words=_record(target).bins, header_words=design.width)
     peak, share = min(2 * design.width * target.clock_mhz * 1e6, board.memory_bytes_a_second), rates.DRAM_EFFICIENCY
@@ -99,7 +99,7 @@ def _core(target: Target, folder: Path | None) -> Stage:
     return Stage("core", target.clock_mhz * 1e6 / cycles, f"{cycles:.1f} cycles a pixel, {basis}")
 
 
-def _link(board: Board, target: Target) -> Stage:
+def _link(board: BoardSupport, target: Target) -> Stage:
     link, sent = board.link, 0 if target.design.has_sensor else 2 * _record(target).stream_words
     seconds = sent / link.bytes_in_a_second, RECORD.itemsize / link.bytes_out_a_second
     sizes = (

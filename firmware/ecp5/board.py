@@ -6,7 +6,7 @@ from ipaddress import IPv4Address
 from pathlib import Path
 
 from flimfpga.common.extras import require
-from flimfpga.firmware.boards.board import CORE_CLOCK, Board, Clock, Link, Report, Step, Target
+from flimfpga.firmware.boards.board import CORE_CLOCK, BoardSupport, Clock, Link, Report, Step, Target
 from flimfpga.firmware.boards.project import MODULE, SHELL_FILE
 from flimfpga.firmware.interface import packets
 from flimfpga.firmware.interface.design import FULL_SIZE, Input
@@ -48,13 +48,13 @@ def _write(target: Target, folder: Path) -> tuple[Step, ...]:
     from flimfpga.firmware.boards.shell import write_shell
     from flimfpga.firmware.ecp5 import network
     from flimfpga.firmware.gateware.verilog import to_verilog
-    from flimfpga.firmware.link.node import Node
+    from flimfpga.firmware.link.node import NetworkNode
 
     top, pins = network.generate(int(ADDRESS), target.clock_mhz)
     clocks = {"oscillator_mhz": network.OSCILLATOR_MHZ, "ethernet_mhz": network.ETHERNET_MHZ}
     files = {
         "top.v": top,
-        "node.v": to_verilog(Node(write_shell(target, folder), MODULE), network.NODE),
+        "node.v": to_verilog(NetworkNode(write_shell(target, folder), MODULE), network.NODE),
         "pins.lpf": render(__package__, "pins.lpf.j2", pins=pins, **clocks),
         "synthesis.ys": render(__package__, "synthesis.ys.j2", shell=SHELL_FILE),
     }
@@ -74,7 +74,7 @@ def _read_report(folder: Path) -> Report:
     return Report("routed by nextpnr", resources, clocks)
 
 
-BOARD = Board(
+BOARD = BoardSupport(
     name="ecp5",
     part="LFE5UM5G-85F-8BG554I",
     cores=("rtl",),

@@ -86,7 +86,7 @@ def write_folder(export: Export, folder: Path) -> dict[str, int | float]:
         "camera_memory.bin": memory,
         "flags.bin": export.flags.astype(np.uint8),
         "test_counts.bin": export.pixels.words.astype("<u2"),
-        "test_frame.bin": np.frombuffer(frames.pack_frame(frames.Frame(export.results, 0, label)), np.uint8),
+        "test_frame.bin": np.frombuffer(frames.pack_frame(frames.ResultFrame(export.results, 0, label)), np.uint8),
         "test_maps.bin": np.column_stack([export.maps, photons]).astype("<f4"),
     }
     for name, values in data.items():

@@ -7,17 +7,17 @@ from amaranth.lib.wiring import In, Out
 from flimfpga.firmware.gateware.pipeline import delay, hold
 from flimfpga.firmware.gateware.ports import LOAD, SETTINGS, axi_lite
 from flimfpga.firmware.interface.design import Design
-from flimfpga.firmware.interface.registers import REGISTERS, WORD_BYTES, Kind
+from flimfpga.firmware.interface.registers import REGISTERS, WORD_BYTES, RegisterKind
 
-STATUS = data.StructLayout({name: entry.bits for name, entry in REGISTERS.items() if entry.kind is Kind.STATUS})
+STATUS = data.StructLayout({name: entry.bits for name, entry in REGISTERS.items() if entry.kind is RegisterKind.STATUS})
 _BLOCK_BITS = 4
 _OWN_COUNTERS = ("cycles", "ignored_writes")
 EVENTS = data.StructLayout(
-    {name: 1 for name, entry in REGISTERS.items() if entry.kind is Kind.COUNTER and name not in _OWN_COUNTERS}
+    {name: 1 for name, entry in REGISTERS.items() if entry.kind is RegisterKind.COUNTER and name not in _OWN_COUNTERS}
 )
 
 
-class Control(wiring.Component):
+class RegisterFile(wiring.Component):
     """Each pulse on `events` adds 1 to its counter. Every access is answered OKAY; an unknown address reads 0."""
 
     def __init__(self, design: Design) -> None:
@@ -59,20 +59,20 @@ class Control(wiring.Component):
         events |= {"cycles": self.run, "ignored_writes": written & self.run & ~to_run}
         values: dict[str, Value] = {"run": self.run, "design_id": Const(self._design.id, 32)}
         for name, entry in REGISTERS.items():
-            if entry.kind is Kind.SETTING:
+            if entry.kind is RegisterKind.SETTING:
                 values[name] = setting = Signal(self.settings[name].shape(), name=name)
                 m.d.comb += self.settings[name].eq(setting)
                 block, place = divmod(entry.address // WORD_BYTES, 1 << _BLOCK_BITS)
                 with m.If(self.load.valid & in_block[block] & at_place[place]):
                     m.d.sync += setting.eq(self.load.value)
-            elif entry.kind is Kind.COUNTER:
+            elif entry.kind is RegisterKind.COUNTER:
                 values[name] = counter = Signal(entry.bits, name=name)
                 happened = delay(m, events[name], cleared=True)
                 with m.If(starts):
                     m.d.sync += counter.eq(0)
                 with m.Elif(happened):
                     m.d.sync += counter.eq(counter + 1)
-            elif entry.kind is Kind.STATUS:
+            elif entry.kind is RegisterKind.STATUS:
                 values[name] = self.status[name]
             elif name not in values:
                 values[name] = Const(int(getattr(self._design, name)), entry.bits)

@@ -11,13 +11,13 @@ from amaranth.lib.wiring import In, Out
 from flimfpga.firmware.gateware.assembler import Assembler
 from flimfpga.firmware.gateware.intake import Intake, stream_beat
 from flimfpga.firmware.gateware.normaliser import Normaliser
-from flimfpga.firmware.gateware.pooling.stage import Pooling
+from flimfpga.firmware.gateware.pooling.stage import PoolingStage
 from flimfpga.firmware.gateware.ports import LOAD, NOTE, SETTINGS, record_beat
 from flimfpga.firmware.gateware.windows import Windows
 from flimfpga.firmware.interface.design import Design
 
 
-class FrontEnd(wiring.Component):
+class FrontEndStage(wiring.Component):
     """`capacity` is how many pixels the core between `records` and `notes` can hold."""
 
     def __init__(self, design: Design, capacity: int) -> None:
@@ -40,7 +40,7 @@ class FrontEnd(wiring.Component):
         m.submodules.assembler = assembler = Assembler(design.width)
         wiring.connect(m, wiring.flipped(self.beats), intake.beats)
         if design.row_pixels:
-            m.submodules.pooling = pooling = Pooling(design.row_pixels)
+            m.submodules.pooling = pooling = PoolingStage(design.row_pixels)
             m.d.comb += [pooling.settings.eq(self.settings), pooling.load.eq(self.load)]
             wiring.connect(m, windows.out, pooling.windows)
         wiring.connect(m, (pooling if design.row_pixels else windows).out, normaliser.windows)

@@ -15,12 +15,12 @@ from flimfpga.firmware.interface.design import Design, Input
 from flimfpga.firmware.interface.inputs.gates import BITS_A_WORD
 from flimfpga.firmware.interface.inputs.memory import MEMORY_ADDRESS_BITS
 from flimfpga.firmware.interface.records import DARK_BITS
-from flimfpga.firmware.interface.registers import ADDRESS_BITS, REGISTERS, WINDOWS, WORD_BYTES, Kind
+from flimfpga.firmware.interface.registers import ADDRESS_BITS, REGISTERS, WINDOWS, WORD_BYTES, RegisterKind
 from flimfpga.fixed.pixels import APART, Output
 from flimfpga.fixed.steps import WORD
 
 SETTINGS = data.StructLayout(
-    {name: Shape(entry.bits, entry.signed) for name, entry in REGISTERS.items() if entry.kind is Kind.SETTING}
+    {name: Shape(entry.bits, entry.signed) for name, entry in REGISTERS.items() if entry.kind is RegisterKind.SETTING}
 )
 CODES = data.ArrayLayout(signed(WORD.bits), len(Output))
 HEADER = data.StructLayout({"dark": DARK_BITS, "tag": APART.bit_length()})

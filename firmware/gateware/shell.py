@@ -13,9 +13,9 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from flimfpga.firmware.gateware.array import LaneArray
-from flimfpga.firmware.gateware.control import Control
+from flimfpga.firmware.gateware.control import RegisterFile
 from flimfpga.firmware.gateware.framer import Framer
-from flimfpga.firmware.gateware.front_end import FrontEnd
+from flimfpga.firmware.gateware.front_end import FrontEndStage
 from flimfpga.firmware.gateware.inputs.reader import SEND_LATENCY
 from flimfpga.firmware.gateware.inputs.sensor import SensorInput
 from flimfpga.firmware.gateware.intake import stream_beat
@@ -43,13 +43,13 @@ class Shell(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m, width = Module(), self._design.width
-        m.submodules.control = control = Control(self._design)
+        m.submodules.control = control = RegisterFile(self._design)
         m.submodules.core = core = self._core
         # Some blocks register values worked out from the settings, and need these cycles after the last write.
         run = delay(m, control.run, 4, cleared=True)
         stopping = ResetInserter(~run)
         m.submodules.beats = beats = stopping(Queue(stream_beat(width), 16, latency=SEND_LATENCY))
-        m.submodules.front_end = front_end = stopping(FrontEnd(self._design, core.capacity))
+        m.submodules.front_end = front_end = stopping(FrontEndStage(self._design, core.capacity))
         m.submodules.framer = framer = stopping(Framer())
 
         wiring.connect(m, wiring.flipped(self.s_axi), control.s_axi)

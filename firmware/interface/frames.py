@@ -61,7 +61,7 @@ class Tally:
 
 
 @dataclass(frozen=True)
-class Frame:
+class ResultFrame:
     """`number` counts from 0 at each start. It counts dropped frames too, so a gap shows them."""
 
     results: Results
@@ -92,7 +92,7 @@ def _copy_out(records: np.ndarray) -> Results:
     return results
 
 
-def unpack_frame(data: bytes | bytearray | memoryview | np.ndarray, sensor_words: int = 0) -> Frame:
+def unpack_frame(data: bytes | bytearray | memoryview | np.ndarray, sensor_words: int = 0) -> ResultFrame:
     """Check and decode the bytes of one frame. The results are copies, so `data` can be used again."""
     raw = np.frombuffer(data, np.uint8)
     pixels, rest = divmod(len(raw) - frame_bytes(0, sensor_words), RECORD.itemsize)
@@ -110,10 +110,10 @@ def unpack_frame(data: bytes | bytearray | memoryview | np.ndarray, sensor_words
     if sensor_words:
         dropped, frames = opening.view(TALLY)[0].tolist()
         tally = Tally(dropped, frames, sums.view(SUM).copy())
-    return Frame(_copy_out(records.view(RECORD)), int(trailer["number"]), int(trailer["label"]), tally)
+    return ResultFrame(_copy_out(records.view(RECORD)), int(trailer["number"]), int(trailer["label"]), tally)
 
 
-def pack_frame(frame: Frame) -> bytes:
+def pack_frame(frame: ResultFrame) -> bytes:
     """The bytes that the board sends for `frame`."""
     records = np.zeros(len(frame.results), RECORD)
     for name, values in vars(frame.results).items():

@@ -26,7 +26,7 @@ MODULUS = 1 << 32
 MEMORY_WINDOW = 0x8000_0000
 
 
-class Kind(IntEnum):
+class PacketKind(IntEnum):
     """What a request asks for. Only OPEN has any effect from outside the board's current session."""
 
     OPEN = 0  # Empty both streams and adopt this session, if `address` is the current one. So a late copy fails.
@@ -39,7 +39,7 @@ class Kind(IntEnum):
 
 
 # Their replies have the result words that follow those of the last such reply: all that there are, up to `MAX_WORDS`.
-STREAMING = frozenset((Kind.POLL, Kind.SEND, Kind.SEND_LAST, Kind.FETCH))
+STREAMING = frozenset((PacketKind.POLL, PacketKind.SEND, PacketKind.SEND_LAST, PacketKind.FETCH))
 
 
 class Request(NamedTuple):

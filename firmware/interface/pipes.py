@@ -29,7 +29,7 @@ class Endpoint(IntEnum):
     RESULTS = 0xBF
 
 
-class Kind(IntEnum):
+class PipeKind(IntEnum):
     """The top byte of a header word, above its count. A header whose count is 0 is padding."""
 
     READ = 1  # A command. The bus address follows, and `count` words come back as replies.
@@ -38,7 +38,7 @@ class Kind(IntEnum):
     SEND_LAST = 4  # The same, ending a frame.
 
 
-def header(kind: Kind, count: int) -> bytes:
+def header(kind: PipeKind, count: int) -> bytes:
     return (kind << COUNT_BITS | count).to_bytes(4, "little")
 
 

@@ -7,7 +7,7 @@ ADDRESS_BITS = 19
 WORD_BYTES = 4
 
 
-class Kind(Enum):
+class RegisterKind(Enum):
     CONSTANT = "read"  # fixed when the design is built
     CONTROL = "read, write"
     SETTING = "read, write while stopped"
@@ -18,7 +18,7 @@ class Kind(Enum):
 @dataclass(frozen=True)
 class Register:
     address: int
-    kind: Kind
+    kind: RegisterKind
     bits: int
     meaning: str
     signed: bool = False
@@ -33,7 +33,7 @@ class Window:
     meaning: str
 
 
-def _block(address: int, kind: Kind, **rows: tuple[int, str]) -> dict[str, Register]:
+def _block(address: int, kind: RegisterKind, **rows: tuple[int, str]) -> dict[str, Register]:
     """Consecutive registers from (bits, meaning). A negative number of bits marks a signed value."""
     return {
         name: Register(address + WORD_BYTES * index, kind, abs(bits), meaning, bits < 0)
@@ -44,7 +44,7 @@ def _block(address: int, kind: Kind, **rows: tuple[int, str]) -> dict[str, Regis
 REGISTERS = {
     **_block(
         0x000,
-        Kind.CONSTANT,
+        RegisterKind.CONSTANT,
         design_id=(32, "CRC-32 of the interface's version, this table and the values below"),
         lanes=(32, "Pixels that the lane array computes at once"),
         width=(32, "16-bit words a beat on the pixel, gate and memory ports"),
@@ -56,16 +56,16 @@ REGISTERS = {
         columns=(32, "Most words that a pixel brings"),
         row_pixels=(32, "Longest row that can be pooled; 0 if pooling is not built"),
     ),
-    **_block(0x040, Kind.CONTROL, run=(1, "1 runs. 0 stops, and discards every pixel in flight")),
+    **_block(0x040, RegisterKind.CONTROL, run=(1, "1 runs. 0 stops, and discards every pixel in flight")),
     **_block(
         0x044,
-        Kind.STATUS,
+        RegisterKind.STATUS,
         memory_busy=(1, "1 while the memory port has a transfer to finish"),
         frames_stored=(2, "Whole frames in the buffers. The first after a start is in `first_buffer`"),
     ),
     **_block(
         0x080,
-        Kind.SETTING,
+        RegisterKind.SETTING,
         label=(32, "Any value. Every result frame repeats it"),
         header_beats=(6, "Beats of a pixel's header: its dark level, tag and context"),
         carried_beats=(6, "Header beats that come with each pixel"),
@@ -92,7 +92,7 @@ REGISTERS = {
     ),
     **_block(
         0x100,
-        Kind.COUNTER,
+        RegisterKind.COUNTER,
         cycles=(32, "Clock cycles spent running"),
         pixels_out=(32, "Pixels sent"),
         frames_out=(32, "Result frames sent"),
@@ -104,7 +104,7 @@ REGISTERS = {
     ),
     **_block(
         0x200,
-        Kind.SETTING,
+        RegisterKind.SETTING,
         use_sensor=(1, "1 takes pixels from the sensor input, 0 from the pixel stream"),
         hold_frames=(1, "1 leaves frames in the buffers, for the host to read, and computes nothing"),
         line_pixels=(24, "Pixels in a line of a scan, or in a camera's whole image"),

@@ -6,10 +6,10 @@ from amaranth.lib.wiring import In, Out
 
 from flimfpga.firmware.link.bridge import bridge, outer_members
 from flimfpga.firmware.link.queues import WORDS
-from flimfpga.firmware.link.server import Link
+from flimfpga.firmware.link.server import LinkServer
 
 
-class Node(wiring.Component):
+class NetworkNode(wiring.Component):
     """Datagrams in and out, as 32-bit words. `reply_words` is the length of the reply that is on offer.
 
     It instantiates the Verilog module `module`, a shell with the signature `shell`, and has its other ports too.
@@ -21,7 +21,7 @@ class Node(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.submodules.link = link = Link()
+        m.submodules.link = link = LinkServer()
         wiring.connect(m, wiring.flipped(self.requests), link.requests)
         wiring.connect(m, link.replies, wiring.flipped(self.replies))
         m.d.comb += self.reply_words.eq(link.reply_words)

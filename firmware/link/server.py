@@ -9,7 +9,7 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from flimfpga.firmware.interface import packets
-from flimfpga.firmware.interface.packets import MAX_WORDS, Kind, Reply, Request
+from flimfpga.firmware.interface.packets import MAX_WORDS, PacketKind, Reply, Request
 from flimfpga.firmware.link.bridge import HOST
 from flimfpga.firmware.link.checks import Receiver, Transmitter
 from flimfpga.firmware.link.queues import WORDS, Outbox, PacketQueue
@@ -18,7 +18,7 @@ _HEADER = data.StructLayout({"magic": 16, "version": 8, "kind": 8} | dict.fromke
 _HEADER_WORDS = _HEADER.size // 32
 
 
-class Link(wiring.Component):
+class LinkServer(wiring.Component):
     """Datagrams on one side; a bus and both streams on the other. A new session empties the streams."""
 
     def __init__(self) -> None:
@@ -81,14 +81,14 @@ class Link(wiring.Component):
                 m.next = "choose"
             with m.State("choose"):
                 m.d.comb += outbox.released.valid.eq(mine)
-                is_send = (request.kind == Kind.SEND) | (request.kind == Kind.SEND_LAST)
-                with m.If(mine & (request.kind == Kind.FETCH)):
+                is_send = (request.kind == PacketKind.SEND) | (request.kind == PacketKind.SEND_LAST)
+                with m.If(mine & (request.kind == PacketKind.FETCH)):
                     m.d.sync += outbox.position.eq(request.position)
-                with m.If(replaces & ~mine & (request.kind == Kind.OPEN)):
+                with m.If(replaces & ~mine & (request.kind == PacketKind.OPEN)):
                     m.d.sync += [owner.eq(request.session), accepted.eq(0), writes.eq(0), opening.eq(1)]
                     m.d.sync += outbox.position.eq(0)
                     m.next = "skip"
-                with m.Elif(mine & next_write & (request.kind == Kind.WRITE)):
+                with m.Elif(mine & next_write & (request.kind == PacketKind.WRITE)):
                     m.d.sync += writes.eq(writes + 1)
                     m.next = "next write"
                 with m.Elif(mine & next_send & is_send):
@@ -113,7 +113,7 @@ class Link(wiring.Component):
                     m.d.sync += [
                         inbox.sink.valid.eq(1),
                         inbox.sink.payload.data.eq(incoming.payload.data),
-                        inbox.sink.payload.last.eq((left == 1) & (request.kind == Kind.SEND_LAST)),
+                        inbox.sink.payload.last.eq((left == 1) & (request.kind == PacketKind.SEND_LAST)),
                         accepted.eq(accepted + 1),
                         left.eq(left - 1),
                     ]
@@ -132,7 +132,7 @@ class Link(wiring.Component):
                 m.d.sync += left.eq(0)
                 with m.If(mine & streams):
                     m.d.sync += left.eq(offer)
-                with m.Elif(mine & (request.kind == Kind.READ)):
+                with m.Elif(mine & (request.kind == PacketKind.READ)):
                     m.d.sync += left.eq(count)
                 with m.If(transmitter.idle):
                     m.next = "answer"
@@ -148,7 +148,7 @@ class Link(wiring.Component):
                     m.d.sync += index.eq(0)
                     with m.If(left == 0):
                         m.next = "header"
-                    with m.Elif(request.kind == Kind.READ):
+                    with m.Elif(request.kind == PacketKind.READ):
                         m.next = "read"
                     with m.Else():
                         m.next = "fetch"

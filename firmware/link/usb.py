@@ -11,7 +11,7 @@ from amaranth.lib.wiring import In, Out
 
 from flimfpga.firmware.gateware.crossing import CrossingQueue
 from flimfpga.firmware.interface import pipes
-from flimfpga.firmware.interface.pipes import BLOCK_WORDS, COUNT_BITS, Kind
+from flimfpga.firmware.interface.pipes import BLOCK_WORDS, COUNT_BITS, PipeKind
 from flimfpga.firmware.link.bridge import BUS, HOST, bridge, outer_members
 from flimfpga.firmware.link.queues import WORDS
 
@@ -59,7 +59,7 @@ class _Commands(wiring.Component):
         with m.FSM():
             with m.State("header"):
                 m.d.comb += sink.ready.eq(1)
-                m.d.sync += [left.eq(header.count), bus.write.eq(header.kind == Kind.WRITE)]
+                m.d.sync += [left.eq(header.count), bus.write.eq(header.kind == PipeKind.WRITE)]
                 with m.If(sink.valid & header.count.any()):
                     m.next = "address"
             with m.State("address"):
@@ -103,7 +103,7 @@ class _Pixels(wiring.Component):
         ]
         with m.If(sink.valid & ~passing):
             count = header.count[: len(left)]
-            m.d.sync += [left.eq(count), passing.eq(count.any()), ends.eq(header.kind == Kind.SEND_LAST)]
+            m.d.sync += [left.eq(count), passing.eq(count.any()), ends.eq(header.kind == PipeKind.SEND_LAST)]
         with m.If(source.valid & source.ready):
             m.d.sync += [left.eq(left - 1), passing.eq(left != 1)]
         return m

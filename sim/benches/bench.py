@@ -14,7 +14,7 @@ from cocotb.triggers import ClockCycles, RisingEdge, with_timeout
 from cocotbext.axi import AxiBus, AxiLiteBus, AxiLiteMaster, AxiRam, AxiStreamBus, AxiStreamSink, AxiStreamSource
 
 from flimfpga.firmware.interface.compiler import compile_model
-from flimfpga.firmware.interface.frames import Fault, Frame, FrameError, unpack_frame
+from flimfpga.firmware.interface.frames import Fault, FrameError, ResultFrame, unpack_frame
 from flimfpga.firmware.interface.inputs.memory import Sensor
 from flimfpga.firmware.interface.registers import REGISTERS, WINDOWS, WORD_BYTES
 from flimfpga.firmware.interface.setup import Setup, configure
@@ -195,7 +195,7 @@ class Bench:
         rows = 0 if self.front_end.pooling is None else _POOLING_CYCLES
         return (pixels // design.lanes + 4) * program + beats * _CYCLES_A_BEAT + rows + 10_000
 
-    async def receive(self, pixels: int) -> Frame:
+    async def receive(self, pixels: int) -> ResultFrame:
         words = await with_timeout(self.sink.recv(), self.patience(pixels) * PERIOD_NS, "ns")
         return unpack_frame(np.array(words.tdata, "<u4"), self.setup.sensor_words)
 
@@ -215,7 +215,7 @@ class Bench:
             reason = "a faulty frame passed for whole"
         assert str(fault.name) in reason, reason
 
-    def compare(self, frame: Frame, pixels: Pixels, number: int) -> None:
+    def compare(self, frame: ResultFrame, pixels: Pixels, number: int) -> None:
         wanted = reference.run(self.job.model, self.front_end, pixels)
         found = (frame.number, frame.label, len(frame.results))
         assert found == (number, _LABEL, len(pixels)), f"frame {number} came with number, label and size {found}"

@@ -1,20 +1,17 @@
-"""Runs the benches on the shell around the HLS core."""
+"""What the benches need for the shell around the HLS core: its design, and the network or a stand-in for it."""
 
 import dataclasses
-from collections.abc import Sequence
 from pathlib import Path
 
 from flimfpga.common.errors import InputError
 from flimfpga.common.extras import require
 from flimfpga.firmware.interface.design import Design, graph_id
-from flimfpga.fixed.front_end import FrontEnd
 from flimfpga.fixed.model import Model
-from flimfpga.fixed.pixels import Pixels, Results
 from flimfpga.hls import project, vitis
 from flimfpga.hls.rendering import render
 from flimfpga.hls.simulation import CompiledNetwork
 from flimfpga.sim import tools
-from flimfpga.sim.benches.runner import Sources, run_benches
+from flimfpga.sim.benches.runner import Sources
 from flimfpga.sim.board import SMALL
 
 _SUFFIXES = (".v", ".vh", ".dat")
@@ -58,24 +55,3 @@ def stand_in(model: Model, cpp: Path | None = None) -> Sources:
     if cpp:
         files[CPP_FOLDER] = str(cpp.absolute())
     return Sources(files, hook=f"{__package__}.hls_stand_in:stand_in", visible=[project.TOP])
-
-
-def run_hls_benches(
-    model: Model,
-    front_end: FrontEnd,
-    pixels: Pixels,
-    *,
-    verilog: str | Path | None = None,
-    design: Design = SMALL,
-    benches: Sequence[str] | None = None,
-    simulator: str | None = None,
-) -> Results:
-    """As `run_benches`, for the HLS core of `model`.
-
-    Args:
-        verilog: A project from `flimfpga build --core hls` on which Vitis HLS has run, or the folder of its Verilog.
-            Without it, a stand-in computes with hls4ml's C++.
-    """
-    network, design = stand_in(model) if verilog is None else read_verilog(Path(verilog)), hls_design(model, design)
-    options = vars(network.under(hls_shell(model, design)))
-    return run_benches(model, front_end, pixels, design=design, benches=benches, simulator=simulator, **options)

@@ -51,7 +51,7 @@ class Sources:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CheckOutcome:
     """How one check went. `failure` is one line, and None if it passed."""
 
     name: str
@@ -64,7 +64,7 @@ class Outcome:
 class Run:
     """The `results` are those of the job's pixels, if their bench passed."""
 
-    outcomes: list[Outcome]
+    outcomes: list[CheckOutcome]
     results: Results | None
     waveform: Path | None = None
 
@@ -123,7 +123,7 @@ def _choose(design: Design, model: Model, benches: Sequence[str] | None) -> dict
     return {name: module for name, module in offered.items() if name in wanted}
 
 
-def _outcomes(names: Sequence[str], folder: Path) -> list[Outcome]:
+def _outcomes(names: Sequence[str], folder: Path) -> list[CheckOutcome]:
     """A bench that is missing from the report has failed, and gets the whole log."""
     log = (folder / LOG).read_text(encoding="utf-8", errors="replace") if (folder / LOG).is_file() else ""
     starts = list(_BENCH_START.finditer(log))
@@ -134,14 +134,14 @@ def _outcomes(names: Sequence[str], folder: Path) -> list[Outcome]:
     outcomes = []
     for name in names:
         if (case := cases.get(name)) is None or case.find("skipped") is not None:
-            outcomes.append(Outcome(name, 0.0, "the simulator did not run it", log))
+            outcomes.append(CheckOutcome(name, 0.0, "the simulator did not run it", log))
             continue
         reasons = [
             fault.get("message") or fault.get("type") or "no reason given"
             for fault in (*case.iter("failure"), *case.iter("error"))
         ]
         failure = reasons[0].splitlines()[0] if reasons else None
-        outcomes.append(Outcome(name, float(case.get("time", 0)), failure, logs.get(name, log)))
+        outcomes.append(CheckOutcome(name, float(case.get("time", 0)), failure, logs.get(name, log)))
     return outcomes
 
 

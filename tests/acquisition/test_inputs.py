@@ -13,7 +13,7 @@ from flimfpga.acquisition.boards import Boards
 from flimfpga.acquisition.scans import Scan
 from flimfpga.file_fit import Recipe
 from flimfpga.firmware.interface.design import Input
-from flimfpga.firmware.interface.frames import Frame, Tally
+from flimfpga.firmware.interface.frames import ResultFrame, Tally
 from flimfpga.fitting.plan import make_plan
 from flimfpga.fixed import reference
 from flimfpga.fixed.pixels import Flag, Results
@@ -113,7 +113,7 @@ def test_dropped_photons_mark_each_sum_that_lacks_them(scanned):
             window_sums(pixels.words, plan.front_end.windows, plan.model.windows)[0].sum(0),
         )
         acquisition.driver.frames = lambda: (
-            Frame(results, number, 0, Tally(dropped, 2, sums)) for number, dropped in enumerate([0, 5, 1, 0, 0])
+            ResultFrame(results, number, 0, Tally(dropped, 2, sums)) for number, dropped in enumerate([0, 5, 1, 0, 0])
         )
         assert [frame.dropped_photons for frame in acquisition] == [0, 5, 6, 1, 0]
     assert (acquisition.incomplete, acquisition.untrusted) == (3, 0)
@@ -148,7 +148,7 @@ def test_halves_are_paired_by_exposure_whatever_each_loses():
             for exposure in exposures:
                 results = Results.empty(1)
                 results.total[:] = exposure
-                yield Frame(results, exposure + early, 0, Tally(0, 1, np.ones(1)))
+                yield ResultFrame(results, exposure + early, 0, Tally(0, 1, np.ones(1)))
 
         transport = SimpleNamespace(name="half", can_play=False)
         counters = {"frames_seen": 7 + early}

@@ -8,7 +8,7 @@ from scipy.ndimage import gaussian_filter
 from flimfpga.acquisition.cameras import CameraSource
 from flimfpga.acquisition.lookout import Lookout
 from flimfpga.file_fit import Recipe
-from flimfpga.firmware.interface.frames import Frame, Tally
+from flimfpga.firmware.interface.frames import ResultFrame, Tally
 from flimfpga.firmware.interface.inputs.gates import Camera
 from flimfpga.fitting.plan import make_plan
 from flimfpga.fixed import cpu
@@ -98,7 +98,7 @@ class StandIn:
         for number in itertools.count():
             words = self.capture(loaded.camera)
             found = cpu.run(loaded.model, loaded.front_end, Pixels(words, **loaded.header.description))
-            yield Frame(found, number, 0, Tally(0, 1, words.sum(0)))
+            yield ResultFrame(found, number, 0, Tally(0, 1, words.sum(0)))
 
 
 def filmed(tissue, changes, count):

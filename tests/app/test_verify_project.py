@@ -10,7 +10,7 @@ from flimfpga.firmware.boards.build import build, load_board, make_target
 from flimfpga.firmware.boards.project import SHELL_FILE
 from flimfpga.firmware.interface.design import Design
 from flimfpga.hls import vitis
-from flimfpga.sim.benches.runner import Outcome
+from flimfpga.sim.benches.runner import CheckOutcome
 from flimfpga.verdict import Finding, write_junit
 from tests.hls.test_benches import WEIGHTS, linear_model, vitis_like
 
@@ -112,6 +112,6 @@ def test_a_folder_that_is_no_project_is_named(tmp_path, capsys):
 
 def test_junit_stays_xml_whatever_a_log_or_a_name_holds(tmp_path):
     text = "<a> & \x1b[31m \x00 \udcff ]]>"
-    write_junit(text, 3, [Finding("cpu", 1, [Outcome("results", 0.5, text, text)])], tmp_path / "junit.xml")
+    write_junit(text, 3, [Finding("cpu", 1, [CheckOutcome("results", 0.5, text, text)])], tmp_path / "junit.xml")
     failure = ElementTree.parse(tmp_path / "junit.xml").find("testsuite[@failures='1']/testcase/failure")
     assert failure.text == failure.get("message") == "<a> & ?[31m ? ? ]]>"

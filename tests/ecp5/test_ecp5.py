@@ -13,8 +13,8 @@ from flimfpga.firmware.ecp5 import network
 from flimfpga.firmware.ecp5.board import ADDRESS, BOARD
 from flimfpga.firmware.gateware.ports import axi_lite, axi_stream
 from flimfpga.firmware.gateware.verilog import to_verilog
-from flimfpga.firmware.interface.packets import INBOX_WORDS, MAX_WORDS, Kind, Request, decode, encode
-from flimfpga.firmware.link.node import Node
+from flimfpga.firmware.interface.packets import INBOX_WORDS, MAX_WORDS, PacketKind, Request, decode, encode
+from flimfpga.firmware.link.node import NetworkNode
 from tests.ecp5.cable import Cable
 
 DROPPED = 0xFFFF_FFFF
@@ -43,12 +43,12 @@ class Echo(wiring.Component):
 @pytest.fixture(scope="module")
 def cable(generated):
     echo = Echo()
-    return Cable(generated[0], to_verilog(echo, "echo") + to_verilog(Node(echo.signature, "echo"), network.NODE))
+    return Cable(generated[0], to_verilog(echo, "echo") + to_verilog(NetworkNode(echo.signature, "echo"), network.NODE))
 
 
 def opened(cable, session):
-    [refusal] = cable.answers(encode(Kind.OPEN, Request(session, 0, 0, 0, 0)))
-    cable.answers(encode(Kind.OPEN, Request(session, 0, decode(refusal).owner, 0, 0)))
+    [refusal] = cable.answers(encode(PacketKind.OPEN, Request(session, 0, 0, 0, 0)))
+    cable.answers(encode(PacketKind.OPEN, Request(session, 0, decode(refusal).owner, 0, 0)))
 
 
 def echoed(cable, session, rows):
@@ -57,9 +57,9 @@ def echoed(cable, session, rows):
     kept = np.cumsum([0] * 21 + [np.count_nonzero(row != DROPPED) for row in rows]).tolist()
     starts = np.cumsum([0, *map(len, rows)]).tolist()
     requests = [
-        encode(Kind.SEND, (session, starts[k], 0, len(row), kept[k]), row.tobytes()) for k, row in enumerate(rows)
+        encode(PacketKind.SEND, (session, starts[k], 0, len(row), kept[k]), row.tobytes()) for k, row in enumerate(rows)
     ]
-    polls = [encode(Kind.POLL, Request(session, 0, 0, 0, kept[len(rows)]))] * 2
+    polls = [encode(PacketKind.POLL, Request(session, 0, 0, 0, kept[len(rows)]))] * 2
     replies = cable.answers(*requests, *polls)
     assert len(replies) == len(rows) + len(polls)
     return np.frombuffer(b"".join(decode(reply).payload for reply in replies), "<u4")
@@ -67,7 +67,7 @@ def echoed(cable, session, rows):
 
 @pytest.mark.needs("verilator")
 def test_datagrams_cross_liteeth_from_pin_to_pin(cable):
-    poll = encode(Kind.POLL, Request(1, 0, 0, 0, 0))
+    poll = encode(PacketKind.POLL, Request(1, 0, 0, 0, 0))
     assert cable.answers(poll, port=53) == cable.answers(poll, address=(ADDRESS + 1).packed) == []
     assert cable.answers(bytes(1), bytes(7), bytes(30)) == []  # These are not whole words, and must not wedge LiteEth.
     rows = [np.arange(size, dtype="<u4") for size in (1, MAX_WORDS, 2, MAX_WORDS - 1)]

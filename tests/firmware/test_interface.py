@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from flimfpga.common.errors import InputError
 from flimfpga.firmware.interface.design import Design, graph_id
-from flimfpga.firmware.interface.frames import Frame, FrameError, frame_bytes, pack_frame, unpack_frame
+from flimfpga.firmware.interface.frames import FrameError, ResultFrame, frame_bytes, pack_frame, unpack_frame
 from flimfpga.firmware.interface.inputs.gates import Camera
 from flimfpga.firmware.interface.inputs.memory import MemoryLayout
 from flimfpga.firmware.interface.records import RecordLayout
@@ -64,7 +64,7 @@ def _frame(count):
     results = Results(
         codes, total, rng.integers(0, 16, count, np.uint8), *rng.integers(-999, 999, (2, count), np.int16)
     )
-    return Frame(results, number=2**32 - 1, label=count)
+    return ResultFrame(results, number=2**32 - 1, label=count)
 
 
 @given(st.integers(0, 50))

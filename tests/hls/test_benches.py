@@ -13,11 +13,18 @@ from flimfpga.fixed.model import pixel_inputs
 from flimfpga.fixed.pixels import RESULT
 from flimfpga.fixed.probes import probe
 from flimfpga.hls import vitis
-from flimfpga.sim.benches.hls_runner import run_hls_benches
-from flimfpga.sim.benches.runner import BenchError
+from flimfpga.sim.benches import hls_runner
+from flimfpga.sim.benches.runner import BenchError, run_benches
 from tests.graphs import random_model
 
 WEIGHTS = np.random.default_rng(0).integers(-127, 128, (19, 7))
+
+
+def run_hls_benches(model, front_end, pixels, verilog=None, **options):
+    network = hls_runner.read_verilog(verilog) if verilog else hls_runner.stand_in(model)
+    design = hls_runner.hls_design(model)
+    sources = vars(network.under(hls_runner.hls_shell(model, design)))
+    return run_benches(model, front_end, pixels, design=design, **sources, **options)
 
 
 def linear_model():

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flimfpga.firmware.interface import packets
-from flimfpga.firmware.interface.packets import MAX_WORDS, MODULUS, Kind, Packet, Request, decode, encode
+from flimfpga.firmware.interface.packets import MAX_WORDS, MODULUS, Packet, PacketKind, Request, decode, encode
 from flimfpga.firmware.interface.registers import REGISTERS
 from flimfpga.firmware.link.checks import Transmitter
 from flimfpga.fixed import reference
@@ -43,7 +43,7 @@ def simulation():
 
 def opened(simulation):
     simulation.reset()
-    assert decode(simulation.answer(request(Kind.OPEN))).owner == SESSION
+    assert decode(simulation.answer(request(PacketKind.OPEN))).owner == SESSION
     return lambda *arguments, **options: decode(simulation.answer(request(*arguments, **options)))
 
 
@@ -54,7 +54,7 @@ def test_the_counters_are_followed_round_their_wrap_and_never_back(near, ahead):
         host, counter = UdpTransport(*deaf.getsockname()), (near + ahead) % MODULUS
         host._accepted = host._produced = host._received = near
         session = host._session
-        host._note(Packet(0, packets.VERSION, Kind.POLL, session, counter, session, counter, 0, counter, b"word"))
+        host._note(Packet(0, packets.VERSION, PacketKind.POLL, session, counter, session, counter, 0, counter, b"word"))
         host.close()
     assert host._accepted == host._produced == near + max(ahead, 0)
     assert (host._received, host._has_gap) == (near + (ahead == 0), ahead > 0)
@@ -63,7 +63,7 @@ def test_the_counters_are_followed_round_their_wrap_and_never_back(near, ahead):
 @needs_verilator
 def test_the_longest_reply_fills_a_datagram(simulation):
     opened(simulation)
-    reply = simulation.answer(request(Kind.READ, count=MAX_WORDS))
+    reply = simulation.answer(request(PacketKind.READ, count=MAX_WORDS))
     assert len(reply) == packets.MAX_BYTES
     assert decode(reply).payload[:4] == SMALL.id.to_bytes(4, "little")
 
@@ -72,32 +72,32 @@ def test_the_longest_reply_fills_a_datagram(simulation):
 def test_a_late_copy_of_a_request_changes_nothing(simulation):
     ask = opened(simulation)
     for position, value in (0, 10), (1, 11), (0, 10), (3, 13):
-        ask(Kind.WRITE, position, LABEL, words=[value])
-    assert [ask(Kind.SEND, position, words=[1, 2]).accepted for position in (0, 0, 4, 2)] == [2, 2, 2, 4]
-    assert ask(Kind.OPEN).accepted == 4
-    assert ask(Kind.WRITE, 2, LABEL, words=[12], session=5).owner == SESSION
-    assert ask(Kind.READ, address=LABEL, count=1).payload == bytes([11, 0, 0, 0])
-    assert ask(Kind.OPEN, address=SESSION, session=5)[5:7] == (5, 0)
-    assert ask(Kind.OPEN).owner == 5
+        ask(PacketKind.WRITE, position, LABEL, words=[value])
+    assert [ask(PacketKind.SEND, position, words=[1, 2]).accepted for position in (0, 0, 4, 2)] == [2, 2, 2, 4]
+    assert ask(PacketKind.OPEN).accepted == 4
+    assert ask(PacketKind.WRITE, 2, LABEL, words=[12], session=5).owner == SESSION
+    assert ask(PacketKind.READ, address=LABEL, count=1).payload == bytes([11, 0, 0, 0])
+    assert ask(PacketKind.OPEN, address=SESSION, session=5)[5:7] == (5, 0)
+    assert ask(PacketKind.OPEN).owner == 5
 
 
 @needs_verilator
 def test_pixels_that_do_not_fit_are_refused(simulation):
     ask = opened(simulation)
     for position in range(0, packets.INBOX_WORDS + 2 * MAX_WORDS, MAX_WORDS):
-        reply = ask(Kind.SEND, position, words=range(MAX_WORDS))
+        reply = ask(PacketKind.SEND, position, words=range(MAX_WORDS))
     assert reply.accepted == packets.INBOX_WORDS // MAX_WORDS * MAX_WORDS
     assert reply.room < MAX_WORDS
 
 
-_WRITE = request(Kind.WRITE, 0, LABEL, words=[9])
+_WRITE = request(PacketKind.WRITE, 0, LABEL, words=[9])
 _UNSOUND = st.one_of(
     st.binary(max_size=2 * packets.MAX_BYTES),
     st.integers(0, 8 * len(_WRITE) - 1).map(lambda bit: (int.from_bytes(_WRITE) ^ 1 << bit).to_bytes(len(_WRITE))),
     st.integers(0, 5).map(lambda words: sealed(_WRITE[: 4 * words])),
     st.just(sealed(b"XX" + _WRITE[2:-4])),
-    st.just(request(Kind.READ, count=MAX_WORDS + 1)),
-    st.just(request(Kind.WRITE, 0, LABEL, count=1, words=[9] * (MAX_WORDS + 1))),
+    st.just(request(PacketKind.READ, count=MAX_WORDS + 1)),
+    st.just(request(PacketKind.WRITE, 0, LABEL, count=1, words=[9] * (MAX_WORDS + 1))),
 )
 
 
@@ -107,7 +107,7 @@ def test_an_unsound_datagram_gets_no_answer_and_does_no_harm(simulation, datagra
     ask = opened(simulation)
     assert decode(datagram) is None or datagram.startswith(b"FL")
     assert simulation.answer(datagram) is None
-    assert ask(Kind.READ, address=LABEL, count=1).payload == bytes(4)
+    assert ask(PacketKind.READ, address=LABEL, count=1).payload == bytes(4)
 
 
 @needs_verilator

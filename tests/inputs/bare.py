@@ -7,7 +7,7 @@ from amaranth.hdl import Module
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from flimfpga.firmware.gateware.control import Control
+from flimfpga.firmware.gateware.control import RegisterFile
 from flimfpga.firmware.gateware.inputs.reader import SEND_LATENCY
 from flimfpga.firmware.gateware.inputs.sensor import SensorInput
 from flimfpga.firmware.gateware.intake import stream_beat
@@ -30,7 +30,7 @@ class Bare(wiring.Component):
 
     def elaborate(self, platform):
         m = Module()
-        m.submodules.control = control = Control(self.design)
+        m.submodules.control = control = RegisterFile(self.design)
         m.submodules.sensor = sensor = SensorInput(self.design)
         m.submodules.beats = beats = Queue(stream_beat(self.design.width), 16, latency=SEND_LATENCY)
         wiring.connect(m, wiring.flipped(self.s_axi), control.s_axi)

@@ -50,7 +50,7 @@ class PhotonInput(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m, settings = Module(), self.settings
-        m.submodules.scan = scanned = scan.Scan()
+        m.submodules.scan = scanned = scan.ScanDecoder()
         m.submodules.judge = judge = Judge()
         m.submodules.events = events = Queue(scan.EVENT, QUEUED_EVENTS, in_luts=False)
         m.submodules.orders = orders = Queue(_ORDER, 16, latency=_SUM_LATENCY)

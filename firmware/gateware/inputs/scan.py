@@ -34,7 +34,7 @@ LATENCY = 7 + _SEARCH_STAGES * COLUMN_BITS
 _FLAGS = data.StructLayout(dict.fromkeys(("photon", "line_ends", "frame_ends", "frame_mark", "wrong", "gap"), 1))
 
 
-class Scan(wiring.Component):
+class ScanDecoder(wiring.Component):
     """Gives an `event`, if it is `found`, `LATENCY` cycles after its `record`.
 
     `starts` marks a frame's first event. It is `wrong` if its frame has too few or too many lines, or if time has run

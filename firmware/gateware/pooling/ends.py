@@ -5,7 +5,7 @@ import operator
 from amaranth.hdl import Cat, Const, Mux, signed, unsigned
 
 from flimfpga.firmware.gateware.pipeline import saturate
-from flimfpga.firmware.gateware.pooling.functions import Parameters, at_most, guide, log_of, normalised, reciprocal
+from flimfpga.firmware.gateware.pooling.functions import PassRegisters, at_most, guide, log_of, normalised, reciprocal
 from flimfpga.firmware.gateware.pooling.timeline import PERIOD, Timeline, Wire
 from flimfpga.firmware.interface.pooling import Numbers
 from flimfpga.pooling.settings import (
@@ -24,7 +24,7 @@ _MANTISSA_BITS = 15
 _RECIPROCAL_FRAC = 29
 
 
-def enter(t: Timeline, parameters: Parameters, windows: Wire, own_total: Wire) -> tuple[Wire, Wire]:
+def enter(t: Timeline, parameters: PassRegisters, windows: Wire, own_total: Wire) -> tuple[Wire, Wire]:
     """The series of shares, and all the guides as one steady value."""
     least, lift, dark = (
         parameters.number(n, _TOTAL) for n in (Numbers.LEAST_TOTAL, Numbers.LIGHT_LIFT, Numbers.DARK_TOTAL)

@@ -78,7 +78,7 @@ def reciprocal(t: Timeline, power: int, divisor: Wire) -> Wire:
     return t.take(Wire(quotient, divisor.time + 1), PERIOD - 1)
 
 
-class Parameters:
+class PassRegisters:
     """One section of the `pooling` window, as `interface.pooling` lays it out."""
 
     def __init__(self, t: Timeline, load: Any, section: Value | int) -> None:

@@ -13,7 +13,7 @@ from amaranth.lib.wiring import In, Out
 from flimfpga.firmware.gateware.pipeline import saturate
 from flimfpga.firmware.gateware.pooling import weights as weighing
 from flimfpga.firmware.gateware.pooling.ends import SHARE
-from flimfpga.firmware.gateware.pooling.functions import GUIDE, PIXEL, Parameters, guide, log_of, normalised
+from flimfpga.firmware.gateware.pooling.functions import GUIDE, PIXEL, PassRegisters, guide, log_of, normalised
 from flimfpga.firmware.gateware.pooling.rows import ORDER, Rows
 from flimfpga.firmware.gateware.pooling.timeline import PERIOD, Multiplier, Timeline, Wire, every
 from flimfpga.firmware.gateware.pooling.weights import POWER_FRAC, SERIAL
@@ -67,7 +67,7 @@ def _mix_guides(t: Timeline, own: Wire, taps: list[Wire], gaps: list[Wire], weig
     return means, t.step(operator.add, kept, squares, shape=unsigned(WEIGHT_FRAC + 1))
 
 
-def _blend(t: Timeline, parameters: Parameters, own: Wire, taps: list[Wire]) -> tuple[Wire, Wire]:
+def _blend(t: Timeline, parameters: PassRegisters, own: Wire, taps: list[Wire]) -> tuple[Wire, Wire]:
     """The weights of the taps, and the pixel that they make."""
     multiply, seen = Multiplier(t), weighing.compare(t, parameters, own, taps)
     chosen = weighing.choices(t, parameters, own, seen)
@@ -95,7 +95,7 @@ class Blender(wiring.Component):
         self._module = m = Module()
         t = Timeline(m, self.element)
         own, *taps = (Wire(value, 0, steady=True) for value in (self.own, *self.taps))
-        weights, pixel = _blend(t, Parameters(t, self.load, self.section), own, taps)
+        weights, pixel = _blend(t, PassRegisters(t, self.load, self.section), own, taps)
         steady = [t.take(weights, 2 * tap) for tap in range(len(taps))]
         # A weight meets its tap two cycles after the tap has come.
         time = max(weight.time - tap - 2 for tap, weight in enumerate(steady)) | 1

@@ -16,7 +16,7 @@ from amaranth.lib.wiring import In, Out
 
 from flimfpga.firmware.gateware.pipeline import Queue, delay, hold
 from flimfpga.firmware.gateware.pooling.ends import SHARE, enter, leave
-from flimfpga.firmware.gateware.pooling.functions import PIXEL, Parameters, with_fields
+from flimfpga.firmware.gateware.pooling.functions import PIXEL, PassRegisters, with_fields
 from flimfpga.firmware.gateware.pooling.passes import BLENDER, Blender, one_pass
 from flimfpga.firmware.gateware.pooling.rows import Rows, paired
 from flimfpga.firmware.gateware.pooling.timeline import PERIOD, Timeline, Wire, every
@@ -69,7 +69,7 @@ class _Machine(wiring.Component):
         pair = t.step(lambda x: Mux(self.wants_pair, x, 0), Wire(self.pair.as_value(), _PAIRS_AFTER))
         pair = t.take(pair, 1, 2).map(PAIR)
         windows = t.choose(every(2, 0), pair.map(lambda x: x[0]), pair.map(lambda x: x[1]))
-        shares, guides = enter(t, Parameters(t, self.load, ENDS_SECTION), windows, arriving.map(lambda x: x.total))
+        shares, guides = enter(t, PassRegisters(t, self.load, ENDS_SECTION), windows, arriving.map(lambda x: x.total))
         pixel = t.step(Cat, guides, arriving.map(lambda x: Cat(x.tag, x.usable, x.real))).map(PIXEL)
 
         blender = Blender()
@@ -104,7 +104,7 @@ class _Machine(wiring.Component):
         return with_fields(pixel, usable=~self.clearing, real=~self.clearing)
 
 
-class Pooling(wiring.Component):
+class PoolingStage(wiring.Component):
     """For rows of up to `most_pixels`. Unless the settings ask the board to pool, `windows` go straight `out`."""
 
     def __init__(self, most_pixels: int) -> None:

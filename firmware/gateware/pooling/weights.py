@@ -11,7 +11,7 @@ from amaranth.hdl import Cat, Mux, Signal, Value, signed, unsigned
 
 from flimfpga.firmware.gateware.pipeline import saturate
 from flimfpga.firmware.gateware.pooling.functions import (
-    Parameters,
+    PassRegisters,
     at_most,
     exp2,
     guide,
@@ -43,7 +43,7 @@ _LOG = signed(16)
 _PAIR = len(SERIAL)
 
 
-class Comparison(NamedTuple):
+class TapComparison(NamedTuple):
     """The taps against the own pixel. `gaps` and `sizes` have a series for each side of the pairs.
 
     Attributes:
@@ -66,7 +66,7 @@ def _allowed(t: Timeline, own: Wire, taps: list[Wire], reach: Value) -> Wire:
     return t.step(lambda x, a, b: (x <= reach) & a & b, distance, usable, own.map(lambda x: x.usable))
 
 
-def compare(t: Timeline, parameters: Parameters, own: Wire, taps: list[Wire]) -> Comparison:
+def compare(t: Timeline, parameters: PassRegisters, own: Wire, taps: list[Wire]) -> TapComparison:
     allowed = _allowed(t, own, taps, parameters.number(Numbers.TAG_REACH, 8))
     centre, gaps, sizes = t.pick([guide(own, which) for which in SERIAL]), [], []
     for side in range(2):
@@ -77,10 +77,10 @@ def compare(t: Timeline, parameters: Parameters, own: Wire, taps: list[Wire]) ->
         sizes.append(t.choose(every(_PAIR, Guide.PHOTONS), theirs, size))
     sums, differences = t.step(operator.add, *gaps), t.step(operator.sub, *gaps)
     pairs = t.choose(every(_PAIR, Guide.LIGHT, Guide.FIRST), sums, differences.from_element(-2))
-    return Comparison(allowed, gaps, sizes, t.step(lambda x: abs(x) >> 1, pairs, shape=unsigned(GUIDE_BITS)))
+    return TapComparison(allowed, gaps, sizes, t.step(lambda x: abs(x) >> 1, pairs, shape=unsigned(GUIDE_BITS)))
 
 
-def _observations(t: Timeline, own: Wire, seen: Comparison) -> list[Wire]:
+def _observations(t: Timeline, own: Wire, seen: TapComparison) -> list[Wire]:
     """The perceptron's inputs."""
     last_pair, shape = PERIOD - _PAIR, unsigned(GUIDE_BITS + 3)
     plain = t.accumulate(t.step(operator.add, *seen.sizes, shape=unsigned(GUIDE_BITS + 1)), shape, ways=_PAIR)
@@ -92,7 +92,7 @@ def _observations(t: Timeline, own: Wire, seen: Comparison) -> list[Wire]:
     return [*(t.take(logs, term) for term in range(TERMS)), *known, count.map(lambda x: x.shift_left(LOG_FRAC))]
 
 
-def choices(t: Timeline, parameters: Parameters, own: Wire, seen: Comparison) -> Wire:
+def choices(t: Timeline, parameters: PassRegisters, own: Wire, seen: TapComparison) -> Wire:
     """The series of the perceptron's outputs. A multiplier has two inputs of the first layer, or two outputs."""
     inputs = _observations(t, own, seen)
     start = max(wire.time - index // 2 for index, wire in enumerate(inputs))
@@ -115,7 +115,9 @@ def choices(t: Timeline, parameters: Parameters, own: Wire, seen: Comparison) ->
     return t.step(lambda x: saturate(x, CHOICE_BITS), biased)
 
 
-def _logs(t: Timeline, parameters: Parameters, multiply: Multiplier, own: Wire, seen: Comparison, chosen: Wire) -> Wire:
+def _logs(
+    t: Timeline, parameters: PassRegisters, multiply: Multiplier, own: Wire, seen: TapComparison, chosen: Wire
+) -> Wire:
     """Each tap's log weight as an even element, and the own pixel's as element 1. The rest weigh nothing."""
     photons = guide(own, Guide.PHOTONS)
     all_gains = exp2(t, t.step(lambda x, y: x + y.shift_right(1), chosen, photons))
@@ -147,7 +149,7 @@ def _logs(t: Timeline, parameters: Parameters, multiply: Multiplier, own: Wire, 
 
 
 def weights(
-    t: Timeline, parameters: Parameters, multiply: Multiplier, own: Wire, seen: Comparison, chosen: Wire
+    t: Timeline, parameters: PassRegisters, multiply: Multiplier, own: Wire, seen: TapComparison, chosen: Wire
 ) -> Wire:
     """One a tap."""
     logs, highest = _logs(t, parameters, multiply, own, seen, chosen), Signal(_LOG, reset_less=True)
