@@ -11,7 +11,7 @@ from flimfpga.commands._tables import print_lifetimes, with_sigma
 from flimfpga.common.errors import InputError
 
 if TYPE_CHECKING:
-    from flimfpga.batch import Outcome
+    from flimfpga.batch import FileOutcome
 
 _NOT_THE_RECIPE = ("run", "data", "output", "redo", "conditions")
 _LISTED_REGIONS = 8
@@ -116,7 +116,7 @@ def _region_line(region: Mapping[str, Any], summary: Mapping[str, Any]) -> str:
     return f"{', '.join(where)}: {text}" if where else text
 
 
-def _print_batch(outcomes: "Sequence[Outcome]", folder: Path) -> int:
+def _print_batch(outcomes: "Sequence[FileOutcome]", folder: Path) -> int:
     for outcome in outcomes:
         if outcome.status == "failed":
             print(f"{outcome.folder.name}: failed: {outcome.error}", file=sys.stderr)
