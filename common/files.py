@@ -145,7 +145,7 @@ def cached(name: str, build: Callable[[Path], object]) -> Path:
     try:
         held = lock.acquire(timeout=_UNNOTICED_S)
     except filelock.Timeout:
-        _log.info("Waiting for another flimfpga, which is building %s.", folder)
+        _log.info("Waiting for %s, which is already being built.", folder)
         held = lock.acquire()
     with held:
         if not (folder / ".finished").exists():

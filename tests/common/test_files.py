@@ -100,7 +100,7 @@ def test_waiting_for_another_build_is_announced(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(files._log, "filters", [lambda record: other.release() or True])
     with caplog.at_level("INFO"):
         files.cached("x", lambda folder: None)
-    assert "Waiting for another flimfpga" in caplog.text
+    assert "already being built" in caplog.text
 
 
 def test_a_temporary_cache_that_others_can_write_in_is_not_used(tmp_path, monkeypatch):
