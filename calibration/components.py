@@ -8,7 +8,6 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -135,16 +134,19 @@ def strong_components(fits: Fits) -> tuple[np.ndarray, np.ndarray]:
     pairs = sorted(zip(np.log(fits.taus_ns[0]).ravel().tolist(), fits.light[0].ravel().tolist(), strict=True))
     logs, light = [log for log, _ in pairs], [each + 1e-30 for _, each in pairs]
     total = sum(light)
-    while len(light) > 1:
-        # Merging two neighbours loses this much of the variance of the log lifetime, as a share of the light.
-        loss, at = min(
-            (a * b / (a + b) * (logs[at + 1] - logs[at]) ** 2 / total, at) for at, (a, b) in enumerate(pairwise(light))
-        )
-        if len(light) <= _MOST_STRONG and loss > _LEAST_VARIETY:
-            break
-        merged, log = light.pop(at + 1), logs.pop(at + 1)
+
+    def loss(at: int) -> float:
+        """What merging with the next loses of the variance of the log lifetime, as a share of the light."""
+        return light[at] * light[at + 1] / (light[at] + light[at + 1]) * (logs[at + 1] - logs[at]) ** 2 / total
+
+    losses = [loss(at) for at in range(len(light) - 1)]
+    while losses and (len(light) > _MOST_STRONG or min(losses) <= _LEAST_VARIETY):
+        at = losses.index(min(losses))
+        merged, log, _ = light.pop(at + 1), logs.pop(at + 1), losses.pop(at)
         light[at] += merged
         logs[at] += (log - logs[at]) * merged / light[at]
+        for beside in range(max(at - 1, 0), min(at + 1, len(losses))):
+            losses[beside] = loss(beside)
     return np.exp(logs), np.array(light) / total
 
 

@@ -8,6 +8,7 @@ from flimfpga.calibration.baseline import baseline_bins
 from flimfpga.calibration.cube import Cube, evenly, take
 from flimfpga.calibration.irfs import MISSING, MOST_CLASSES
 from flimfpga.common.compiled import BORROWS, FAST, kernel
+from flimfpga.common.memory import prefetch
 from flimfpga.common.threads import in_parallel
 
 _SAMPLE, _FEATURES = 4096, 6
@@ -15,7 +16,7 @@ _FEWEST_COUNTS = 300  # In a pixel's own IRF. Fewer place it no better than the 
 _SAME = 0.015  # IRFs whose running sums differ by this much at their steepest are the same: 2 ps for a pulse of 150.
 _NOISE_MARGIN = 2.0  # A class is split only where it varies this many times more than its noise would make it.
 _FAINTEST = 1e-3  # of the typical IRF's light; a pixel with less has none
-_CHUNK, _TILE, _WHOLE_VECTORS = 8192, 16, 32
+_CHUNK, _TILE, _WHOLE_VECTORS, _LINE_BYTES = 8192, 16, 32, 64
 
 
 @kernel(**FAST, **BORROWS)
@@ -66,6 +67,8 @@ def _sort(rows: np.ndarray, tree: tuple, least_light: float, choice: np.ndarray,
                 deepest = max(deepest, nodes[pixel])
         for pixel in range(count):
             lit, chosen = found[pixel, _FEATURES] > least_light, np.uint64(-1 - nodes[pixel])
+            for k in range(0, rows.shape[1], _LINE_BYTES // rows.itemsize):
+                prefetch(rows, (first + pixel + 2 * _TILE) * rows.shape[1] + k)  # type: ignore[call-arg]
             choice[first + pixel] = np.int64(chosen) if lit else MISSING
             for k in range(tile.shape[1] * lit):
                 sums[chosen, k] += tile[pixel, k]

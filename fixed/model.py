@@ -114,5 +114,5 @@ class Model:
         expect_shape("context", context, (len(context),), (self.context_size,))
         expect_within("dark", dark, 0, front_end.dark_limit)
         expect_within("tags", tags, 0, 2 * APART - 1)
-        if context_by_tag and (last := (tags % CLASSES).max(initial=0)) >= len(context):
+        if context_by_tag and (last := (tags & CLASSES - 1).max(initial=0)) >= len(context):
             raise InputError(f"a pixel is of class {last}, but there are contexts for only {len(context)}")

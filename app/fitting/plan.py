@@ -17,6 +17,7 @@ from flimfpga.calibration.calibrate import calibrate
 from flimfpga.calibration.corrections import Corrected
 from flimfpga.calibration.cube import Cube, pick
 from flimfpga.calibration.given import Flat
+from flimfpga.calibration.irfs import MISSING
 from flimfpga.calibration.model import Sums
 from flimfpga.calibration.result import Calibration
 from flimfpga.common.errors import InputError
@@ -136,8 +137,8 @@ class Plan:
     def pooling(self) -> Pooling | None:
         if not self.pools:
             return None
-        tags = np.zeros(len(self.calibration.irfs), int)
-        tags[pick(self.calibration.irfs.choice, self._frame)] = self._tagged.tags
+        tags, used = np.zeros(len(self.calibration.irfs), int), np.flatnonzero(self._tagged.classes != MISSING)
+        tags[self._tagged.classes[used]] = used
         return pooling_for(
             self.windows.corrector,
             self.windows.own if self.raw else self.windows.placed,

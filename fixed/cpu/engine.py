@@ -97,7 +97,9 @@ def run(model: Model, front_end: FrontEnd, pixels: Pixels) -> Results:
     def estimate(some: Pixels, found: Results) -> None:
         context, chosen = _checked("context", some.context, format.low, format.high, np.int16), _IN_ORDER
         if some.context_by_tag and len(pixels.context) > 1:
-            chosen = _checked("tags", np.broadcast_to(some.tags % CLASSES, len(some)), 0, len(context) - 1, np.int64)
+            chosen = _checked(
+                "tags", np.broadcast_to(some.tags & CLASSES - 1, len(some)), 0, len(context) - 1, np.int64
+            )
         contexts = len(context) if len(pixels.context) > 1 else program.reads_constants
         estimator = Estimator(program, context, contexts, model.context_size, chosen)
         given: Words | np.ndarray
