@@ -197,3 +197,12 @@ def test_flat_light_under_three_components_is_no_long_lifetime(seed):
     counts = bench.dye(taus_ns, 1500, amplitudes=amplitudes, background=0.07)
     maps = fit(counts, irf=bench.irf(), method="mle", **bench.timing)
     assert np.median(maps.tau_int_ns) == pytest.approx(amplitudes @ taus_ns**2 / (amplitudes @ taus_ns), rel=0.1)
+
+
+def test_an_irf_that_was_edited_in_place_is_described_anew():
+    scope = Scope()
+    data, irf = scope.record(scope.image(scope.columns(2.5)[0])), scope.irf()
+    before = fit(data, irf=irf, **scope.timing).summary["calibration"]["irf_shift_ps"]
+    irf[:] = np.roll(irf, 1)
+    after = fit(data, irf=irf, **scope.timing).summary["calibration"]["irf_shift_ps"]
+    assert before - after == pytest.approx(12_500 / 256, abs=3)
