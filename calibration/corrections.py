@@ -12,7 +12,7 @@ from flimfpga.calibration.axis import Axis
 from flimfpga.calibration.cube import RUN, Cube, Index, evenly, pick, size_of
 from flimfpga.calibration.hot import Meters, meters, own_levels
 from flimfpga.calibration.irfs import MISSING
-from flimfpga.calibration.planes import TILE, Levels, blank_flagged, put_back, tile_of, to_signal
+from flimfpga.calibration.planes import TILE, Levels, blank_flagged, empty_tile, put_back, tile_of, to_signal
 from flimfpga.calibration.result import Calibration
 from flimfpga.calibration.sample import Sample
 from flimfpga.common import threads
@@ -67,10 +67,10 @@ def _expected(total: Any, dark: Any, flat_share: np.float32, bins: np.float32) -
     return dark + flat_share * (total / bins - dark)
 
 
-@kernel(inline="always")
+@kernel(plane_kernels, inline="always")
 def new_tile(job: Correction) -> np.ndarray:
     """Room for `correct`."""
-    return np.empty((len(job.shape) + _MORE_ROWS, TILE), np.float32)
+    return empty_tile(len(job.shape) + _MORE_ROWS)
 
 
 @kernel(plane_kernels, threads, hot, **FAST, **BORROWS)
@@ -110,8 +110,14 @@ def correct(
         for pixel in range(count):
             row[pixel] -= width * dark[pixel]
     if scattered:
+        shares = own
+        if len(job.prompt) == 1:
+            tile_of(job.prompt_sums, 0, shares[:count])
+        else:
+            for pixel in range(count):
+                shares[pixel] = job.prompt_sums[int(classes[pixel])]
         for pixel in range(count):
-            faults[pixel] |= _NO_DECAY * (scatter[pixel] * job.prompt_sums[int(classes[pixel])] > _MOST_SCATTER)
+            faults[pixel] |= _NO_DECAY * (scatter[pixel] * shares[pixel] > _MOST_SCATTER)
             scatter[pixel] = max(scatter[pixel], zero) * light[pixel]
         for window in range(windows):
             row, share = tile[window], job.prompt[0, window]

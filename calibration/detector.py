@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from flimfpga.common.compiled import BORROWS, FAST, kernel
 from flimfpga.common.small import median, moving_sum, runs_of
 from flimfpga.physics.instrument import Detector
 
@@ -67,12 +68,19 @@ def _calm_bins(summed: np.ndarray) -> np.ndarray:
     return calm[np.argsort(_smooth(summed, 2)[calm])]
 
 
+@kernel(**FAST, **BORROWS)
 def _moments(rows: np.ndarray, bins: np.ndarray) -> tuple[float, float]:
     """The mean of these bins, and their variance about a smooth decay."""
-    columns = rows.T.copy()
-    a, b, c, d, e = (columns.take(bins + step, 0, mode="clip") for step in range(-2, 3))
-    fourth = (a + e - 4 * (b + d) + 6 * c).ravel().astype(float)
-    return float(c.sum(dtype=float)) / c.size, float(fourth @ fourth) / fourth.size / _DIFFERENCE_GAIN
+    total, squares, last = 0.0, 0.0, rows.shape[1] - 1
+    for row in range(len(rows)):
+        for at in bins:
+            near, far = (
+                rows[row, max(at - 1, 0)] + rows[row, min(at + 1, last)],
+                rows[row, max(at - 2, 0)] + rows[row, min(at + 2, last)],
+            )
+            total, squares = total + rows[row, at], squares + (far - 4.0 * near + 6.0 * rows[row, at]) ** 2
+    count = len(rows) * len(bins)
+    return total / count, squares / count / _DIFFERENCE_GAIN
 
 
 def _few_gates(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from flimfpga.calibration import algebra
+from flimfpga.calibration.algebra import factorise, substitute
 from flimfpga.calibration.cube import Cube, Index, numbers, size_of
 from flimfpga.common.compiled import FAST, kernel
 from flimfpga.common.small import median
@@ -167,20 +169,47 @@ def _with_steps(values: np.ndarray, precision: np.ndarray, least: np.ndarray) ->
     return departures, float(misses.sum() + PARAMETER_COST * (share * precision / sure).sum())
 
 
-def _plane(values: np.ndarray, precision: np.ndarray, least: float) -> tuple[np.ndarray, float]:
-    """The slopes that the tiles show, without a constant, and what they cost. Tiles far off it weigh less."""
-    axes = [x - x.mean() for x in np.indices(values.shape).reshape(3, -1) if x.any()]
-    design, flat, weights = np.array([np.ones(values.size), *axes]), values.ravel(), precision.ravel()
-    ridge = 1e-12 * weights.sum() * np.eye(len(design))  # for a slope that the tiles with any light cannot show
+@kernel(algebra, error_model="numpy")
+def _robust_fit(design: np.ndarray, values: np.ndarray, precision: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The factor of each row of `design`, and its variance. Values that lie far off weigh less."""
+    terms, weights, squares = len(design), precision.copy(), np.empty(len(values))
+    information, factors, free = np.empty((terms, terms)), np.empty((terms, terms)), np.ones(terms, np.bool_)
+    slopes, variance, ridge = np.empty(terms), np.empty(terms), 1e-12 * precision.sum()
     for _ in range(3):
-        covariance = np.linalg.inv((design * weights) @ design.T + ridge)
-        slopes = covariance @ (design @ (weights * flat))
-        squares = precision.ravel() * (flat - slopes @ design) ** 2
-        weights = precision.ravel() / (1 + squares / (_APART * max(median(squares), 1)))
-    shared = (
-        np.diag(covariance) * _SHARED_ERROR**2 * values.size / 4 + (least / np.maximum(np.ptp(design, axis=1), 1)) ** 2
-    )
-    share = kept(slopes / np.sqrt(np.diag(covariance) + shared + 1e-30))[1:]
+        for i in range(terms):
+            slopes[i] = (design[i] * weights * values).sum()
+            for j in range(i + 1):
+                # The ridge is for a slope that the tiles with any light cannot show.
+                information[i, j] = (design[i] * weights * design[j]).sum() + ridge * (i == j)
+        factorise(information, free, 0.0, factors)
+        substitute(factors, slopes)
+        for tile in range(len(values)):
+            miss = values[tile]
+            for i in range(terms):
+                miss -= slopes[i] * design[i, tile]
+            squares[tile] = precision[tile] * miss**2
+        weights = precision / (1 + squares / (_APART * max(np.median(squares), 1)))
+    for i in range(terms):
+        unit = np.zeros(terms)
+        unit[i] = 1
+        substitute(factors, unit)
+        variance[i] = unit[i]
+    return slopes, variance
+
+
+@functools.lru_cache(maxsize=16)
+def _design(shape: tuple[int, ...]) -> np.ndarray:
+    """A constant, and each tile's distance from the middle along each axis that has several."""
+    axes = (x - x.mean() for x in np.indices(shape).reshape(3, -1) if x.any())
+    return np.array([np.ones(math.prod(shape)), *axes])
+
+
+def _plane(values: np.ndarray, precision: np.ndarray, least: float) -> tuple[np.ndarray, float]:
+    """The slopes that the tiles show, without a constant, and what they cost."""
+    design = _design(values.shape)
+    slopes, variance = _robust_fit(design, values.ravel(), precision.ravel())
+    shared = variance * _SHARED_ERROR**2 * values.size / 4 + (least / np.maximum(2 * design[:, -1], 1)) ** 2
+    share = kept(slopes[1:] / np.sqrt(variance + shared + 1e-30)[1:])
     return ((share * slopes[1:]) @ design[1:]).reshape(values.shape), PARAMETER_COST * float(share.sum())
 
 

@@ -103,11 +103,13 @@ def _levels(meters: Meters, planes: np.ndarray, variance: np.ndarray, out: np.nd
     level, noise, margin, total = out[0], out[1], out[2], planes[-1]
     for pixel in range(count):
         level[pixel] = noise[pixel] = 0
-    for window, weight in enumerate(meters.sharp.weights):
-        row = planes[window]
+    weights, last = meters.sharp.weights, len(meters.sharp.weights) - 1
+    for first in range(0, len(weights), 2):  # Two windows at a time halve the stores.
+        one, other = planes[first], planes[first + 1]
+        a, b = weights[first], weights[first + 1] if first < last else _ZERO
         for pixel in range(count):
-            level[pixel] += weight * row[pixel]
-            noise[pixel] += weight * weight * row[pixel]
+            level[pixel] += a * one[pixel] + b * other[pixel]
+            noise[pixel] += a * a * one[pixel] + b * b * other[pixel]
     for pixel in range(count):
         noise[pixel] = _variance(meters.sharp, noise[pixel], variance[pixel])
         margin[pixel] = sigmas * np.sqrt(noise[pixel]) + leak * max(total[pixel] * meters.per_bin - level[pixel], _ZERO)

@@ -15,7 +15,7 @@ from flimfpga.calibration.given import Given
 from flimfpga.calibration.irfs import Irfs
 from flimfpga.calibration.likelihood import DARK, LOG_SIGMA, SHARE, SHIFT
 from flimfpga.calibration.model import Fits, Sums, fit
-from flimfpga.calibration.sample import Sample
+from flimfpga.calibration.sample import Sample, by_group
 from flimfpga.calibration.tiles import Departures, is_dim
 from flimfpga.calibration.variety import split_by_lifetime
 from flimfpga.calibration.whole import Whole, model_error
@@ -53,12 +53,13 @@ def _sums(sample: Sample, irfs: Irfs, before: Fits, away: Departures, tau_ns: fl
     scattering = away.scatter.of_tile(index) > away.scatter.values.mean()
     keys = ((sample.positions(irfs) * 2 + is_dim(sample, flat)) * 2 + scattering) * 3
     keys += 0 if split else _kinds(sample, away, light)
-    worth = np.maximum(*(np.bincount(keys, x) / max(x.sum(), 1e-30) for x in (weights * light, weights)))
+    totals = (by_group(keys, weights, x, keys.max() + 1) for x in (light, 1))
+    worth = np.maximum(*(x / max(x.sum(), 1e-30) for x in totals))
     wanted = worth >= max(min(_LEAST_SHARE, worth.max()), np.sort(worth)[-_MOST_SUMS:][0])
     (groups, count), weights = compact(np.where(wanted[keys], keys, worth.argmax())), weights * wanted[keys]
     parts = [weights * split.short, weights * (1 - split.short)] if split else [weights]
     sums = [sample.sums(irfs, groups, (1, count), light, weights=x, dark=dark, scatter=scatter) for x in parts]
-    known = np.concatenate([np.bincount(groups, x * dark, count) for x in parts]) * dark_bins
+    known = np.concatenate([by_group(groups, x, dark, count) for x in parts]) * dark_bins
     return split.apply(sample, sums[0], sums[1], groups, weights) if split else sums[0], known, split is not None
 
 

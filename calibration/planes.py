@@ -10,7 +10,8 @@ from flimfpga.common.memory import prefetch
 from flimfpga.common.threads import claim
 from flimfpga.fixed.pixels import Flag
 
-TILE = 256 + 16  # Pixels whose windows stay in the first cache. At a power of two they would evict each other.
+TILE = 256  # Pixels whose windows stay in the first cache.
+_ROW = TILE + 16  # At a power of two apart, a tile's rows would evict each other.
 _CLIPPED, _BROKEN = np.uint8(Flag.CLIPPED), np.uint8(Flag.TOO_DIM)
 
 
@@ -28,6 +29,11 @@ def transposed(matrix: np.ndarray) -> np.ndarray:
                 for column in range(len(out)):
                     out[column, row] = matrix[row, column]
     return out
+
+
+@kernel(inline="always")
+def empty_tile(rows: int) -> np.ndarray:
+    return np.empty((rows, _ROW), np.float32)
 
 
 @kernel(inline="always")
@@ -85,7 +91,7 @@ def put_back(tile: np.ndarray, count: int, planes: np.ndarray, first: int) -> No
 
 @kernel(threads, **FAST)
 def to_signals(levels: Levels, planes: np.ndarray, flags: np.ndarray, cursor: np.ndarray) -> None:
-    tile = np.empty((len(planes) + 1, TILE), np.float32)
+    tile = empty_tile(len(planes) + 1)
     start, stop = claim(cursor, len(flags))
     while start < stop:
         for first in range(start, stop, TILE):

@@ -16,29 +16,38 @@ from flimfpga.calibration.likelihood import GATE
 from flimfpga.calibration.model import Sums
 from flimfpga.calibration.planes import transposed
 from flimfpga.calibration.survey import Survey
-from flimfpga.common.compiled import BORROWS, FAST, kernel
+from flimfpga.common.compiled import FAST, kernel
 from flimfpga.fixed.pixels import Flag
 
 _MOST_POSITIONS = 6
 
 
-@kernel(**FAST, **BORROWS)
-def _add_pixels(
-    groups: np.ndarray,
-    weights: np.ndarray,
-    variance: np.ndarray,
-    light: np.ndarray,
-    dark: np.ndarray,
-    scatter: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """To each group's row: its pixels, their variance, light and dark level, and their scattered light."""
-    for pixel in range(len(groups)):
-        group, weight = np.uint64(groups[pixel]), np.float64(weights[pixel])
-        for k, value in enumerate(
-            (np.float32(1), variance[pixel], light[pixel], dark[pixel], scatter[pixel] * light[pixel])
-        ):
-            out[group, k] += weight * value
+@kernel(**FAST)
+def _by_group(groups: np.ndarray, weights: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
+    sums, group, total = np.zeros(count), 0, 0.0
+    if count == 1:
+        for pixel in range(len(groups)):
+            total += np.float64(weights[pixel]) * values[pixel]
+    else:
+        for pixel in range(len(groups)):
+            if groups[pixel] != group:  # Neighbours are mostly of one group, whose sum then stays in a register.
+                sums[group] += total
+                group, total = groups[pixel], 0.0
+            total += np.float64(weights[pixel]) * values[pixel]
+    sums[group] += total
+    return sums
+
+
+def by_group(groups: np.ndarray, weights: np.ndarray, values: np.ndarray | float, count: int) -> np.ndarray:
+    """The weighted sum of each group's `values`, of which there may be one for all.
+
+    >>> by_group(np.array([2, 0, 2]), np.array([1, 1, 0.5]), np.array([3, 4, 2]), 4).tolist()
+    [4.0, 0.0, 4.0, 0.0]
+    """
+    weights, values = np.asarray(weights, np.float32), np.ravel(values).astype(np.float32, copy=False)
+    if not values.any():
+        return np.zeros(count)
+    return _by_group(groups, weights, for_each(values, len(groups)), count)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -101,6 +110,15 @@ class Sample:
         width_ns = max(0.7 * irfs.edge_ns, irfs.pulse[GATE] / 50, 1.001 * centres.max() / _MOST_POSITIONS)
         return (centres / width_ns).astype(np.intp)[irfs.classes(self.index)]
 
+    def counts(self, groups: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
+        """(groups, windows), for float32 `weights`."""
+        counts = np.zeros((count, self.axis.windows))
+        if count == 1:
+            counts += self.planes[:-1] @ weights
+        else:
+            add_rows(self.windows, groups, weights, counts)
+        return counts
+
     def sums(
         self,
         irfs: Irfs,
@@ -120,15 +138,9 @@ class Sample:
         """
         count, axis = math.prod(shape), self.axis
         weights = np.ones(len(self), np.float32) if weights is None else weights.astype(np.float32)
-
-        own = (for_each(np.ravel(x).astype(np.float32, copy=False), len(self)) for x in (light, dark, scatter))
-        _add_pixels(groups, weights, self.variance, *own, totals := np.zeros((count, 5)))
-        pixels, variance, lights, darks, scattered = totals.T.reshape(-1, *shape)
-        counts = np.zeros((count, axis.windows))
-        if count == 1:
-            counts += self.planes[:-1] @ weights
-        else:
-            add_rows(self.windows, groups, weights, counts)
+        pixels, variance, lights, darks, scattered = (
+            by_group(groups, weights, x, count).reshape(shape) for x in (1, self.variance, light, dark, scatter * light)
+        )
         mix = weights * np.maximum(light, 1e-3) if len(irfs) > 1 else weights
         curves, centres = irfs.mixed(pick(irfs.choice, self.index), groups, mix, count)
         known = darks[..., None] * axis.sampling.dark
@@ -136,7 +148,7 @@ class Sample:
             known += scattered[..., None] * axis.responses(curves, [0]).reshape(known.shape)
         return Sums(
             axis=axis,
-            counts=counts.reshape(known.shape),
+            counts=self.counts(groups, weights, count).reshape(known.shape),
             pixels=pixels,
             variance=variance,
             light=np.maximum(lights, 0),

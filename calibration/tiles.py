@@ -14,13 +14,13 @@ import numpy as np
 
 from flimfpga.calibration.axis import compact
 from flimfpga.calibration.components import lifetimes, strong_components
-from flimfpga.calibration.cube import Cube, for_each
+from flimfpga.calibration.cube import Cube
 from flimfpga.calibration.fields import Field, Tiling, departures
 from flimfpga.calibration.hot import Meters
 from flimfpga.calibration.irfs import Irfs
 from flimfpga.calibration.likelihood import DARK, GATE, INSTRUMENT, LOG_SIGMA, SCATTER, SHARE, SHIFT
 from flimfpga.calibration.model import Belief, Fits, Sums, fit
-from flimfpga.calibration.sample import Sample
+from flimfpga.calibration.sample import Sample, by_group
 from flimfpga.common.small import median, quantile
 
 _DIM = 0.5  # of the mean brightness
@@ -85,7 +85,7 @@ def without_hot(sample: Sample, tiling: Tiling, meters: Meters) -> Sample:
     tile, usual = tiling.locate(sample.index)[0], np.ones(len(sample), bool)
     level, _, margin = meters.levels(sample)
     for _ in range(4):
-        around = np.bincount(tile, level * usual) / np.maximum(np.bincount(tile, usual), 1)
+        around = by_group(tile, usual, level, len(tiling)) / np.maximum(by_group(tile, usual, 1, len(tiling)), 1)
         usual, before = level < around[tile] + margin, usual
         if np.array_equal(usual, before):
             break
@@ -138,7 +138,7 @@ def _fit_each(
     start, pixels = np.tile(usual, (count, 1)), np.maximum(sums.pixels.sum(1), 1)
     start[:, DARK] = (sums.counts.sum(-1) - sums.light * (1 + usual[SHARE])).sum(1) / dark_bins / pixels
     if SHIFT in free:
-        start[:, SHIFT] = np.bincount(tile, for_each(before.shift.at(sample.index), len(tile)), count) / pixels
+        start[:, SHIFT] = by_group(tile, np.ones(len(tile)), before.shift.at(sample.index), count) / pixels
         if before.scatter.varies:  # It must move with the pulse, so it is no known curve.
             start[:, SCATTER] += np.bincount(tile, before.scatter.at(sample.index), count) / pixels
             belief = belief if SCATTER in free else belief.but(SCATTER, value=start[:, SCATTER])

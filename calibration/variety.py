@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 
 from flimfpga.calibration.detector import CHI2_MEDIAN
-from flimfpga.calibration.irf_image import add_rows
 from flimfpga.calibration.irfs import Irfs
 from flimfpga.calibration.model import Sums
-from flimfpga.calibration.sample import Sample
+from flimfpga.calibration.sample import Sample, by_group
 from flimfpga.common.small import median, quantile
 
 _SHORT_SHARE = 0.3  # of the light
@@ -44,13 +43,14 @@ class Split:
 
     def apply(self, sample: Sample, short: Sums, long: Sums, groups: np.ndarray, weights: np.ndarray) -> Sums:
         """One problem from the sums that were weighted by `short` and by the rest."""
-        (_, count, windows), pull = short.counts.shape, (self.pull * weights).astype(np.float32)
-        moments = np.zeros((2, count, windows))
-        for moment, factor in zip(moments, (pull, pull * self.octaves), strict=True):
-            add_rows(sample.windows, groups, factor, moment)
-            moment += np.bincount(groups, factor * sample.variance, count)[:, None] * sample.axis.bins
+        count, pull = short.counts.shape[1], (self.pull * weights).astype(np.float32)
+        moments = [
+            sample.counts(groups, x, count) + by_group(groups, x, sample.variance, count)[:, None] * sample.axis.bins
+            for x in (pull, pull * self.octaves)
+        ]
         positions = np.zeros(count, int)
-        positions[groups[weights > 0]] = self.positions[weights > 0]
+        if len(self.scores) > 1:
+            positions[groups[weights > 0]] = self.positions[weights > 0]
         moved = moments[0] * self.scores[positions] - moments[1]
         names = "pixels", "variance", "light", "irfs", "centres_ns", "known"
         both: dict[str, Any] = {name: np.concatenate([getattr(short, name), getattr(long, name)], 1) for name in names}
@@ -72,7 +72,7 @@ def split_by_lifetime(sample: Sample, irfs: Irfs, dark: np.ndarray, tau_ns: floa
     sums = (scores.astype(np.float32) @ sample.planes[:-1])[positions, pixel] - dark * (scores @ flat)[positions]
     added = (sample.variance + np.maximum(dark, 0) * (not axis.pedestal)) * (scores**2 @ axis.bins)[positions]
     octaves, noise = sums / counts, (counts * (scores**2 * usual).sum(1)[positions] + added) / counts**2
-    bright = counts >= counts.mean()
+    bright = np.flatnonzero(counts >= counts.mean())
     clear, usual_noise = octaves[bright], median(noise[bright])
     variance = median((clear - median(clear)) ** 2) / CHI2_MEDIAN - usual_noise
     if variance < max(_LEAST_OCTAVES**2, _LEAST_OF_NOISE**2 * usual_noise):

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from flimfpga.common import threads
-from flimfpga.common.compiled import kernel
+from flimfpga.common.compiled import BORROWS, kernel
 from flimfpga.common.errors import InputError
+from flimfpga.common.memory import prefetch
 from flimfpga.common.threads import claim, on_every_core
 from flimfpga.fixed import pixels
 from flimfpga.fixed.pixels import ABSENT, DARK_FRAC, OCTAVE_BITS, RESULT, SIGMA_UNIT, Output, Results
@@ -15,6 +16,7 @@ from flimfpga.fixed.pixels import ABSENT, DARK_FRAC, OCTAVE_BITS, RESULT, SIGMA_
 _BLOCK = 512  # pixels, whose rows stay in the first cache from the look-ups to the arithmetic
 _LOW, _HIGH, _STEP = RESULT.low, RESULT.high, np.float32(RESULT.step)
 _OUTPUTS = len(Output)
+_IN_LINE = 32  # codes in a line of the cache
 _OCTAVES = 32 << OCTAVE_BITS  # Either side of 1, which is more than any count or error needs.
 _NAN, _ONE, _SIGMA_UNIT = np.float32(np.nan), np.float32(1), np.float32(SIGMA_UNIT)
 _WIDEST_FRACTION_SIGMA = np.float32(0.5)  # of any quantity between 0 and 1
@@ -61,7 +63,7 @@ def _tables() -> tuple[np.ndarray, np.ndarray]:
     return exponentials, powers
 
 
-@kernel(error_model="numpy")
+@kernel(error_model="numpy", **BORROWS)
 def _add_blur(blur: np.ndarray, out: tuple, start: int) -> None:
     """To the sigmas, while those of the lifetimes are still relative."""
     amp, short, long, doubt = out[_AMP][start:], out[_TAU1][start:], out[_TAU2][start:], out[_FRACTION_SIGMA][start:]
@@ -75,13 +77,14 @@ def _add_blur(blur: np.ndarray, out: tuple, start: int) -> None:
             doubt[pixel] = np.sqrt(doubt[pixel] * doubt[pixel] + blur[pixel] * blur[pixel])
 
 
-@kernel(pixels, error_model="numpy")
-def _decode_some(results: tuple, tables: tuple, per_total: np.float32, out: tuple, first: int, last: int) -> None:
-    (codes, total, flags, pooled, blur_codes), (exponentials, powers) = results, tables
-    places, work = np.empty(_BLOCK * _OUTPUTS, np.uint16), np.empty((2, _BLOCK), np.float32)
+@kernel(pixels, error_model="numpy", **BORROWS)
+def _decode_some(
+    results: tuple, tables: tuple, per_total: np.float32, out: tuple, room: tuple, first: int, last: int
+) -> None:
+    (codes, total, flags, pooled, blur_codes), (exponentials, powers), (places, work) = results, tables, room
     keep, blur, zero = work[0], work[1], np.float32(0)
     for start in range(first, last, _BLOCK):
-        count, some = min(_BLOCK, last - start), codes[start:].reshape(-1)
+        count, some = min(_BLOCK, last - start), codes[start * _OUTPUTS :]
         for k in range(count * _OUTPUTS):
             places[k] = np.int16(min(max(some[k], np.int16(_LOW - 1)), np.int16(_HIGH)) - np.int16(_LOW - 1))
         faults, light, taken_in, blurs = flags[start:], total[start:], pooled[start:], blur_codes[start:]
@@ -89,6 +92,8 @@ def _decode_some(results: tuple, tables: tuple, per_total: np.float32, out: tupl
             keep[pixel] = _NAN if faults[pixel] else _ONE
         for k in range(len(_LOGS)):
             row, own = out[_LOGS[k, 0]][start:], places[_LOGS[k, 1] :]
+            for ahead in range(k * _IN_LINE, count * _OUTPUTS, len(_LOGS) * _IN_LINE):
+                prefetch(some, count * _OUTPUTS + ahead)  # type: ignore[call-arg]
             for pixel in range(count):
                 row[pixel] = keep[pixel] * exponentials[own[np.uint64(pixel * _OUTPUTS)]]
         fraction, photons, any_pooled = out[_FRACTION][start:], out[_PHOTONS][start:], False
@@ -119,9 +124,10 @@ def _decode_some(results: tuple, tables: tuple, per_total: np.float32, out: tupl
 
 @kernel(pixels, threads)
 def _decode(results: tuple, tables: tuple, per_total: np.float32, out: tuple, cursor: np.ndarray) -> None:
+    room = np.empty(_BLOCK * _OUTPUTS, np.uint16), np.empty((2, _BLOCK), np.float32)
     start, stop = claim(cursor, len(out[0]))
     while start < stop:
-        _decode_some(results, tables, per_total, out, start, stop)
+        _decode_some(results, tables, per_total, out, room, start, stop)
         start, stop = claim(cursor, len(out[0]))
 
 
@@ -144,7 +150,7 @@ def decode(results: Results, out: np.ndarray | None = None, *, count_total: floa
     if shapes != [(count, len(Output)), *[(count,)] * 4] or maps.shape != (rows, count):
         raise InputError(f"cannot decode codes of {results.codes.shape} with {count} flags into {maps.shape}")
     given = (
-        tuple(map(np.ascontiguousarray, vars(results).values())),
+        tuple(map(np.ravel, vars(results).values())),
         _tables(),
         np.float32(1 / count_total),
         tuple(maps),

@@ -16,7 +16,7 @@ from flimfpga.calibration import corrections, hot
 from flimfpga.calibration import planes as plane_kernels
 from flimfpga.calibration.corrections import Corrected, Correction, Corrector, correct, new_tile
 from flimfpga.calibration.cube import Cube, Index, size_of
-from flimfpga.calibration.planes import TILE, put_back, tile_of
+from flimfpga.calibration.planes import TILE, empty_tile, put_back, tile_of
 from flimfpga.calibration.result import Calibration
 from flimfpga.common import threads
 from flimfpga.common.compiled import BORROWS, FAST, kernel
@@ -83,7 +83,7 @@ def _encode(
 ) -> None:
     """From `Cube.sums` to `Encoded`, within the cache. An empty `transfer` leaves the first windows as they are."""
     (words, light, variance, flags), tile = out, new_tile(job)
-    placed = np.empty((len(words) + 2, TILE), np.float32) if len(transfer) else tile
+    placed = empty_tile(len(words) + 2) if len(transfer) else tile
     start, stop = claim(cursor, len(flags))
     while start < stop:
         for first in range(start, stop, TILE):
@@ -97,7 +97,7 @@ def _encode(
 
 @kernel(plane_kernels, threads, **FAST)
 def _encode_windows(planes: np.ndarray, scale: np.float32, words: np.ndarray, cursor: np.ndarray) -> None:
-    tile = np.empty((len(planes) + 2, TILE), np.float32)
+    tile = empty_tile(len(planes) + 2)
     start, stop = claim(cursor, planes.shape[1])
     while start < stop:
         for first in range(start, stop, TILE):

@@ -34,6 +34,8 @@ _FIRST = bytes(next((reason for reason in _REASONS if flags & reason.value), 0) 
 
 def first_reason(flags: np.ndarray) -> np.ndarray:
     """Only the flag that the others follow from: a clipped or an empty pixel is bound to look odd in other ways."""
+    if not (flags & (flags - np.uint8(1))).any():
+        return flags
     return np.frombuffer(flags.tobytes().translate(_FIRST), np.uint8)
 
 

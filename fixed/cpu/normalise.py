@@ -42,7 +42,7 @@ class Settings(NamedTuple):
         scalars = front_end.count, shift, front_end.clip_level, *(alone if front_end.pooling is None else pooled)
         return cls(
             front_end.exposure.astype(np.int32),
-            np.pad(front_end.floor.astype(np.int32), (0, front_end.count % 2)),
+            np.append(front_end.floor, np.zeros(front_end.count % 2)).astype(np.int32),
             front_end.reciprocal.astype(np.uint16),
             *map(int, (*scalars, *front_end.brightness_limits, *front_end.tau_limits)),
         )
