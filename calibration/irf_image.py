@@ -7,8 +7,7 @@ import numpy as np
 from flimfpga.calibration.baseline import baseline_bins
 from flimfpga.calibration.cube import Cube, evenly, take
 from flimfpga.calibration.irfs import MISSING, MOST_CLASSES
-from flimfpga.common.compiled import BORROWS, FAST, kernel
-from flimfpga.common.memory import prefetch
+from flimfpga.common.compiled import BORROWS, FAST, kernel, prefetch
 from flimfpga.common.threads import in_parallel
 
 _SAMPLE, _FEATURES = 4096, 6

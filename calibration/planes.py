@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flimfpga.common import threads
-from flimfpga.common.compiled import BORROWS, FAST, kernel
-from flimfpga.common.memory import prefetch
+from flimfpga.common.compiled import BORROWS, FAST, kernel, prefetch
 from flimfpga.common.threads import claim
 from flimfpga.fixed.pixels import Flag
 

@@ -9,8 +9,11 @@ from types import ModuleType
 from typing import Any
 
 import numba
+from llvmlite import ir
+from numba.core import cgutils
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
+from numba.extending import intrinsic
 
 from flimfpga.common.files import cache_folder
 
@@ -60,3 +63,23 @@ def kernel(*built_from: ModuleType, **options: Any) -> Callable[[Callable], Any]
         return compiled
 
     return decorate
+
+
+def emit_prefetch(builder: ir.IRBuilder, address: ir.Value, *, once: bool = False) -> None:
+    """Ask for a cache line to be brought near, to be read only `once` or not. Any address is allowed."""
+    read, locality, data = map(cgutils.int32_t, (0, 0 if once else 3, 1))
+    given = [builder.bitcast(address, cgutils.voidptr_t), read, locality, data]
+    kind = ir.FunctionType(ir.VoidType(), [each.type for each in given])
+    builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), given)
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """In a kernel: ask for the cache line of an element of a contiguous array. It may lie beyond the end."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: list[Any]) -> Any:
+        start = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        emit_prefetch(builder, builder.gep(start, arguments[1:]))
+        return context.get_dummy_value()
+
+    return numba.void(array, numba.int64), generate

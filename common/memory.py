@@ -7,13 +7,8 @@ import math
 import weakref
 from collections import deque
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 from numpy.typing import DTypeLike
 
 _HUGE_PAGE = 2 << 20
@@ -62,20 +57,3 @@ def empty_planes(count: int, pixels: int, dtype: DTypeLike) -> np.ndarray:
     """(count, at least `pixels`). Rows an odd number of cache lines apart keep out of each other's way."""
     in_line = _LINE // np.dtype(dtype).itemsize
     return empty((count, (-(-pixels // in_line) | 1) * in_line), dtype)
-
-
-@intrinsic
-def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """In a kernel: ask for the cache line of an element of a contiguous array. It may lie beyond the end."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: list[Any]) -> Any:
-        start = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        given = [
-            builder.bitcast(builder.gep(start, arguments[1:]), cgutils.voidptr_t),
-            *map(cgutils.int32_t, (0, 3, 1)),
-        ]
-        kind = ir.FunctionType(ir.VoidType(), [each.type for each in given])
-        builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), given)
-        return context.get_dummy_value()
-
-    return types.void(array, types.int64), generate

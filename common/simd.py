@@ -20,6 +20,8 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
+from flimfpga.common.compiled import emit_prefetch
+
 
 def _has(feature: str, *intrinsics: str) -> bool:
     """Whether the processor has `feature`, and LLVM still has these names: it gives attributes only to those it knows.
@@ -289,9 +291,7 @@ class Pointer:
         return indices.by_halves(lambda index: call(self._builder, _PERMUTE, _HALVES, low, index, high))
 
     def prefetch(self, *, once: bool = False) -> None:
-        """Ask for this cache line to be brought near, to be read only `once` or not. Any address is allowed."""
-        read, locality, data = _I32(0), _I32(0 if once and _CAN_STREAM else 3), _I32(1)
-        call(self._builder, "llvm.prefetch.p0", ir.VoidType(), self.at(0, ir.IntType(8)), read, locality, data)
+        emit_prefetch(self._builder, self._address, once=once and _CAN_STREAM)
 
 
 @contextmanager

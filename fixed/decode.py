@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from flimfpga.common import threads
-from flimfpga.common.compiled import BORROWS, kernel
+from flimfpga.common.compiled import BORROWS, kernel, prefetch
 from flimfpga.common.errors import InputError
-from flimfpga.common.memory import prefetch
 from flimfpga.common.threads import claim, on_every_core
 from flimfpga.fixed import pixels
 from flimfpga.fixed.pixels import ABSENT, DARK_FRAC, OCTAVE_BITS, RESULT, SIGMA_UNIT, Output, Results

@@ -19,8 +19,8 @@ from flimfpga.calibration.cube import Cube, Index, size_of
 from flimfpga.calibration.planes import TILE, empty_tile, put_back, tile_of
 from flimfpga.calibration.result import Calibration
 from flimfpga.common import threads
-from flimfpga.common.compiled import BORROWS, FAST, kernel
-from flimfpga.common.memory import empty, empty_planes, prefetch
+from flimfpga.common.compiled import BORROWS, FAST, kernel, prefetch
+from flimfpga.common.memory import empty, empty_planes
 from flimfpga.common.threads import claim, on_every_core
 from flimfpga.fitting.neighbours import square_sums
 from flimfpga.fitting.route import Route
