@@ -140,7 +140,7 @@ def _fit_each(
     if SHIFT in free:
         start[:, SHIFT] = by_group(tile, np.ones(len(tile)), before.shift.at(sample.index), count) / pixels
         if before.scatter.varies:  # It must move with the pulse, so it is no known curve.
-            start[:, SCATTER] += np.bincount(tile, before.scatter.at(sample.index), count) / pixels
+            start[:, SCATTER] += by_group(tile, np.ones(len(tile)), before.scatter.at(sample.index), count) / pixels
             belief = belief if SCATTER in free else belief.but(SCATTER, value=start[:, SCATTER])
     return fit(sums, belief, taus_ns, shares, start=start, tau_sigma=_TAU_SIGMA), (taus_ns, shares)
 

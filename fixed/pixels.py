@@ -156,8 +156,8 @@ def expect_shape(name: str, codes: np.ndarray, counts: tuple[int, ...], shape: t
 
 
 def expect_within(name: str, codes: np.ndarray, low: int, high: int) -> None:
-    bits, signed = 8 * codes.dtype.itemsize, codes.dtype.kind == "i"
-    if codes.size and (-signed << bits - 1 < low or (1 << bits - signed) - 1 > high):
+    possible = np.iinfo(codes.dtype)
+    if codes.size and (possible.min < low or possible.max > high):
         least, most = codes.min(), codes.max()
         if least < low or most > high:
             raise InputError(f"{name} holds {least if least < low else most}, outside {low} to {high}")

@@ -22,11 +22,12 @@ _FIELD_RESIDUE, _SCATTER_RESIDUE = 5e-4, 0.5
 
 
 class Tagged(NamedTuple):
-    """Each pixel's tag and flags, or one for all; each tag's class; and how far tags may differ and be pooled."""
+    """Each pixel's tag and flags, or one for all; each tag's class and the reverse; and the `reach` of pooled tags."""
 
     tags: np.ndarray
     flags: np.ndarray
     classes: np.ndarray
+    class_tags: np.ndarray
     reach: int
 
     def context(self, by_class: np.ndarray) -> np.ndarray:
@@ -38,12 +39,12 @@ def tag_pixels(windows: ModelWindows, index: Index) -> Tagged:
     """With `tags_by_frame`, the pixels are of one frame."""
     irfs, astray = windows.calibration.irfs, windows.route.placement.astray
     classes, used = np.maximum(pick(irfs.choice, index), 0), classes_to_tag(irfs, index)
-    tags, reach = tag_classes(irfs, used)
-    by_tag, by_class = np.full(tags.max() + 1, MISSING), np.zeros(len(irfs), np.uint16)
-    by_tag[tags], by_class[used] = used, tags
+    by_class, reach = tag_classes(irfs, used)
+    by_tag = np.full(by_class.max() + 1, MISSING)
+    by_tag[by_class[used]] = used
     flags = np.full(len(irfs), Flag.OUT_OF_RANGE, np.uint8)
     flags[used] *= astray[used]
-    return Tagged(by_class.take(classes), flags.take(classes), by_tag, reach)
+    return Tagged(by_class.take(classes), flags.take(classes), by_tag, by_class, reach)
 
 
 def _described(windows: ModelWindows) -> np.ndarray | None:

@@ -38,10 +38,7 @@ class Gatherer:
     def _tags(self, part: slice) -> tuple[np.ndarray, int]:
         """Of each class."""
         irfs = self.calibration.irfs
-        used = classes_to_tag(irfs, part)
-        tags = np.zeros(len(irfs), np.uint16)
-        tags[used], reach = tag_classes(irfs, used)
-        return tags, reach
+        return tag_classes(irfs, classes_to_tag(irfs, part))
 
     @functools.cached_property
     def pooling(self) -> Pooling | None:

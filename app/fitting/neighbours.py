@@ -32,9 +32,13 @@ def classes_to_tag(irfs: Irfs, index: Index) -> np.ndarray:
 
 
 def tag_classes(irfs: Irfs, classes: np.ndarray) -> tuple[np.ndarray, int]:
-    """A different tag for each of `classes`, in the order of arrival, and the difference within which all are alike."""
+    """Each class's tag, and the difference within which all are alike.
+
+    Those of `classes` differ, in the order of arrival. The others' are 0.
+    """
+    tags = np.zeros(len(irfs), np.uint16)
     if len(classes) == 1:
-        return np.zeros(1, np.uint16), 0
+        return tags, 0
     order = np.argsort(irfs.centres_ns[classes], kind="stable")
     curves = irfs.curves[classes[order]]
     running = np.cumsum(
@@ -47,8 +51,7 @@ def tag_classes(irfs: Irfs, classes: np.ndarray) -> tuple[np.ndarray, int]:
     ).astype(int)
     unlike = np.searchsorted(apart, apart + 1, "right")
     gaps = (ordered[np.minimum(unlike, len(classes) - 1)] - ordered)[unlike < len(classes)]
-    tags = np.empty(len(classes), np.uint16)
-    tags[order] = ordered
+    tags[classes[order]] = ordered
     return tags, int(gaps.min(initial=CLASSES) - 1)
 
 

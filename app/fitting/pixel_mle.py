@@ -2,7 +2,7 @@
 
 Three answers are weighed by their evidence: one free lifetime, the sample's own lifetimes with free amplitudes, and
 two free lifetimes. A dim pixel would otherwise often fit its noise with a very short component, which holds little
-light but ruins tau_amp. DecayTable are read from a table over the log of the lifetime.
+light but ruins tau_amp. Decays are read from a table over the log of the lifetime.
 """
 
 import math

@@ -17,7 +17,6 @@ from flimfpga.calibration.calibrate import calibrate
 from flimfpga.calibration.corrections import Corrected
 from flimfpga.calibration.cube import Cube, pick
 from flimfpga.calibration.given import Flat
-from flimfpga.calibration.irfs import MISSING
 from flimfpga.calibration.model import Sums
 from flimfpga.calibration.result import Calibration
 from flimfpga.common.errors import InputError
@@ -137,14 +136,12 @@ class Plan:
     def pooling(self) -> Pooling | None:
         if not self.pools:
             return None
-        tags, used = np.zeros(len(self.calibration.irfs), int), np.flatnonzero(self._tagged.classes != MISSING)
-        tags[self._tagged.classes[used]] = used
         return pooling_for(
             self.windows.corrector,
             self.windows.own if self.raw else self.windows.placed,
             noise_scale=self._words_a_count * (1 << DARK_FRAC),
             dark_variance=self._dark_variance,
-            tags=tags,
+            tags=self._tagged.class_tags,
             tag_reach=self._tagged.reach,
         )
 
@@ -180,9 +177,13 @@ class Plan:
             dark = dark[:1] if (dark == dark[0]).all() else dark
             tags = tags | (self._lasting_flags != 0) * np.uint16(APART) if self._lasting_flags.any() else tags
         words = np.empty((0, len(self.front_end.windows)), np.uint16)
-        return Pixels(
-            words, dark, context := tagged.context(self._codes), tags, self.shape, context_by_tag=len(context) > 1
-        )
+        return self._pixels(words, dark, tagged, tags, self.shape)
+
+    def _pixels(
+        self, words: np.ndarray, dark: np.ndarray, tagged: Tagged, tags: np.ndarray, shape: tuple[int, int] | None
+    ) -> Pixels:
+        context = tagged.context(self._codes)
+        return Pixels(words, dark, context, tags, shape, context_by_tag=len(context) > 1)
 
     @functools.cached_property
     def _lasting_flags(self) -> np.ndarray:
@@ -199,9 +200,7 @@ class Plan:
         flags |= tagged.flags
         tags = tagged.tags | (flags != 0) * np.uint16(APART) if flags.any() else tagged.tags
         dark, shape = np.full(1, PEDESTAL << DARK_FRAC, np.int32), self.shape if self.pooling else None
-        pixels = Pixels(
-            words, dark, context := tagged.context(self._codes), tags, shape, context_by_tag=len(context) > 1
-        )
+        pixels = self._pixels(words, dark, tagged, tags, shape)
         return pixels, Known(flags, variance, light, pick(self.calibration.irfs.choice, part))
 
     def columns(self, pixels: int) -> Columns:
